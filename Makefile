@@ -1,0 +1,47 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+NATIVE := $(wildcard native/*.c native/*.h)
+CLANG_FORMAT := $(BIN)/clang-format --style=file:tools/code-format/clang-format.yaml
+PYTHON_HEADERS = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('include'))")
+
+.PHONY: demo test lint format bench check-install clean
+
+demo: $(VENV)/has-examples
+	$(BIN)/python examples/mnist.py
+
+test: $(VENV)/has-dev
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/has-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --config-file tools/linting/mypy.ini
+	$(BIN)/lint-imports --config tools/linting/imports.ini
+	$(CC) -std=gnu11 -fsyntax-only -Wall -Wextra -Wshadow -Wno-unused-parameter -Werror \
+		-isystem $(PYTHON_HEADERS) $(filter %.c,$(NATIVE))
+	$(CLANG_FORMAT) --dry-run --Werror $(NATIVE)
+	$(BIN)/python tools/linting/licences.py
+
+format: $(VENV)/has-dev
+	$(BIN)/ruff check --select I --fix --quiet
+	$(BIN)/ruff format
+	$(CLANG_FORMAT) -i $(NATIVE)
+
+bench: $(VENV)/has-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+check-install: $(VENV)/has-dev
+	tools/check-install.sh $(BIN)/python
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info singa_like/backends/cpu/*.so
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# Installs the checkout with one of its extras, again whenever the C runtime changes.
+.PRECIOUS: $(VENV)/has-%
+$(VENV)/has-%: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
