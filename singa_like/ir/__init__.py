@@ -1,0 +1,1 @@
+"""The two intermediate representations: graphs of tensor operators, and loop nests of scalars."""

@@ -1,0 +1,204 @@
+"""The graph IR: operator records, the immutable nodes that apply them, and graphs of nodes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, TypeAlias
+
+from singa_like.ir.types import MAX_ELEMENTS, DType, Shape, TensorType
+
+Attrs: TypeAlias = Mapping[str, Any]
+Types: TypeAlias = tuple[TensorType, ...]
+
+
+class Op:
+    """The one definition of an operator. Calling it on nodes makes a node.
+
+    A primitive has `infer`, `reference` and a lowering (see `ops.base`). A composite has `expand`
+    instead, and may override the rest. Only an op's first result is differentiable.
+    """
+
+    by_name: ClassVar[dict[str, Op]] = {}
+
+    cost = 1
+    """Roughly how many vector instructions one element takes."""
+    arithmetic = True
+    """Whether it computes on its operands, which float16 ones must be widened for."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        Op.by_name.setdefault(name, self)
+
+    def infer(self, *args: Any, **attrs: Any) -> TensorType | Types:
+        """The result types for operands of these types. Raises if they or `attrs` are invalid."""
+        results = self.expand(*map(placeholder, args), **attrs)
+        return results.type if isinstance(results, Node) else tuple(r.type for r in results)
+
+    def expand(self, *args: Any, **attrs: Any) -> Node | Sequence[Node]:
+        """The same computation, written in other ops."""
+        raise NotImplementedError
+
+    def reference(self, *args: Any, **attrs: Any) -> Any:
+        """The computation on NumPy arrays. It never writes to an operand."""
+        raise NotImplementedError
+
+    def gradient(self, *args: Any, **attrs: Any) -> Sequence[Node | None]:
+        """Called as `gradient(dy, y, *operands)`; gives each leading operand's gradient, in ops."""
+        raise NotImplementedError
+
+    def defines(self, method: str) -> bool:
+        return getattr(type(self), method, None) is not getattr(Op, method, None)
+
+    def work(self, node: Node) -> int:
+        """Roughly how many element operations `node` takes."""
+        return self.cost * max(operand.size for operand in (node, *node.args))
+
+    def result_types(self, operands: Types, attrs: Attrs) -> Types:
+        try:
+            inferred = self.infer(*operands, **attrs)
+            types = (inferred,) if isinstance(inferred, TensorType) else inferred
+            if types and types[0].size > MAX_ELEMENTS:
+                raise ValueError(f"a result of shape {types[0].shape} is too large")
+        except (TypeError, ValueError, IndexError) as error:
+            cause = getattr(error, "cause", str(error))
+            named = type(error)(f"{self.name}({', '.join(map(str, operands))}): {cause}")
+            named.cause = cause  # type: ignore[union-attr]
+            raise named from None
+        return types
+
+    def __call__(self, *operands: Node | float, **attrs: Any) -> Node:
+        """Python numbers become constants of the last node operand's dtype."""
+        args = tuple(
+            operand if isinstance(operand, Node) else _constant_among(operands, operand)
+            for operand in operands
+        )
+        return Node(self, args, attrs, self.result_types(tuple(a.type for a in args), attrs))
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+INPUT = Op("input")
+PICK = Op("pick")
+_serials = itertools.count()
+
+
+def _operator(name: str, *, reflected: bool = False) -> Callable[[Node, Node | float], Node]:
+    if reflected:
+        return lambda self, other: Op.by_name[name](other, self)
+    return lambda self, other: Op.by_name[name](self, other)
+
+
+class Node:
+    """An op applied to other nodes. It stands for the op's first result; `result` gives others."""
+
+    __slots__ = ("args", "attrs", "dtype", "op", "serial", "shape", "size", "type", "types")
+
+    def __init__(self, op: Op, args: tuple[Node, ...], attrs: Attrs, types: Types) -> None:
+        self.op = op
+        self.args = args
+        self.attrs = attrs
+        self.types = types
+        self.type = types[0]
+        self.shape: Shape = self.type.shape
+        self.dtype: DType = self.type.dtype
+        self.size: int = self.type.size
+        self.serial = next(_serials)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def result(self, number: int) -> Node:
+        return Node(PICK, (self,), {"number": number}, (self.types[number],)) if number else self
+
+    def results(self) -> tuple[Node, ...]:
+        return tuple(map(self.result, range(len(self.types))))
+
+    def with_args(self, args: Iterable[Node]) -> Node:
+        return Node(self.op, tuple(args), self.attrs, self.types)
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __lt__, __gt__ = _operator("less"), _operator("less", reflected=True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", reflected=True)
+    __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
+
+    def __neg__(self) -> Node:
+        return Op.by_name["negative"](self)
+
+    def __invert__(self) -> Node:
+        return Op.by_name["not"](self)
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name} {self.type}>"
+
+
+def placeholder(of: TensorType) -> Node:
+    return Node(INPUT, (), {}, (of,))
+
+
+def _constant_among(operands: Sequence[Node | float], value: float) -> Node:
+    dtype = next(operand.dtype for operand in reversed(operands) if isinstance(operand, Node))
+    return Op.by_name["constant"](value=value, shape=(), dtype=dtype)
+
+
+class Graph:
+    """A function from inputs to outputs. It holds only the nodes that matter, in program order.
+
+    `checks` are int64 scalars that must come out as zero. They are live even if nothing uses them.
+    """
+
+    def __init__(
+        self, inputs: Iterable[Node], outputs: Iterable[Node], checks: Iterable[Node] = ()
+    ) -> None:
+        self.inputs = tuple(inputs)
+        self.outputs = tuple(outputs)
+        self.checks = tuple(checks)
+        self.live = {*self.outputs, *self.checks}
+        unvisited = list(self.live)
+        while unvisited:
+            for arg in unvisited.pop().args:
+                if arg not in self.live:
+                    self.live.add(arg)
+                    unvisited.append(arg)
+        self.nodes = sorted(self.live.difference(self.inputs), key=lambda node: node.serial)
+
+    def rewrite(
+        self, rule: Callable[[Node], Node | Sequence[Node]], inputs: Sequence[Node] | None = None
+    ) -> Graph:
+        """A copy in which `rule` has replaced each node, after that node's operands."""
+        inputs = self.inputs if inputs is None else inputs
+        new = dict(zip(self.inputs, inputs, strict=True))
+        several: dict[Node, Sequence[Node]] = {}
+        for node in self.nodes:
+            if node.op is PICK and node.args[0] in several:
+                new[node] = several[node.args[0]][node.attrs["number"]]
+                continue
+            replacement = rule(node.with_args([new[arg] for arg in node.args]))
+            if isinstance(replacement, Node):
+                new[node] = replacement
+            else:
+                new[node], several[node] = replacement[0], replacement
+        return Graph(inputs, [new[n] for n in self.outputs], [new[n] for n in self.checks])
+
+    def __call__(self, *args: Node) -> tuple[Node, ...]:
+        """The outputs, computed from `args` in place of the inputs."""
+        new = dict(zip(self.inputs, args, strict=True))
+        for node in self.nodes:
+            new[node] = node.with_args([new[arg] for arg in node.args])
+        return tuple(new[output] for output in self.outputs)
+
+    def __str__(self) -> str:
+        names = {node: f"%{i}" for i, node in enumerate((*self.inputs, *self.nodes))}
+        lines = [f"graph({', '.join(f'{names[n]}: {n.type}' for n in self.inputs)}):"]
+        for node in self.nodes:
+            operands = [names[arg] for arg in node.args]
+            operands += [f"{key}={value}" for key, value in node.attrs.items()]
+            lines.append(f"  {names[node]}: {node.type} = {node.op.name}({', '.join(operands)})")
+        lines += [f"  check {names[node]}" for node in self.checks]
+        lines.append(f"  return {', '.join(names[node] for node in self.outputs)}")
+        return "\n".join(lines)

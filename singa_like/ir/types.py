@@ -1,0 +1,125 @@
+"""Shapes, dtypes and the rules that combine them."""
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias
+
+import numpy as np
+
+Shape: TypeAlias = tuple[int, ...]
+DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = np.ndarray[Any, Any]
+
+BOOL: DType = np.dtype(np.bool_)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+UINT32: DType = np.dtype(np.uint32)
+UINT64: DType = np.dtype(np.uint64)
+FLOAT16: DType = np.dtype(np.float16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_SUPPORTED = {
+    name: np.dtype(name) for name in ["bool", *_INTEGERS, "float16", "float32", "float64"]
+}
+_CANONICAL: dict[object, DType] = {
+    **{dtype: dtype for dtype in _SUPPORTED.values()},
+    **dict.fromkeys(("float", float), FLOAT32),
+    **dict.fromkeys(("int", int), INT32),
+}
+
+# Kernels compute byte offsets in signed 64 bits.
+MAX_ELEMENTS = 1 << 56
+
+
+class TensorType(NamedTuple):
+    """All that is known of a value before it is computed."""
+
+    shape: Shape
+    dtype: DType
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+
+
+def as_dtype(name: Any) -> DType:
+    """The supported dtype that `name` stands for; plain `float` and `int` mean 32 bits."""
+    dtype = _CANONICAL.get(name)
+    if dtype is None:
+        dtype = _SUPPORTED.get(np.dtype(name).name)
+    if dtype is None:
+        raise TypeError(f"dtype {np.dtype(name)} is not one of {', '.join(_SUPPORTED)}")
+    return dtype
+
+
+def as_integers(values: SupportsIndex | Iterable[SupportsIndex]) -> tuple[int, ...]:
+    """One integer or several, as a tuple of Python ints."""
+    try:
+        if isinstance(values, Iterable):
+            return tuple(map(operator.index, values))
+        return (operator.index(values),)
+    except TypeError:
+        raise TypeError(f"expected an integer or a sequence of integers, not {values!r}") from None
+
+
+def as_shape(extents: SupportsIndex | Iterable[SupportsIndex]) -> Shape:
+    shape = as_integers(extents)
+    if any(extent < 0 for extent in shape):
+        raise ValueError(f"shape {shape} has a negative extent")
+    return shape
+
+
+def promote(first: DType, second: DType) -> DType:
+    """NumPy's promotion, except that an integer never widens a float."""
+    if (first.kind == "f") != (second.kind == "f"):
+        return first if first.kind == "f" else second
+    common = np.promote_types(first, second)
+    if common.kind == "f" and first.kind != "f":
+        raise TypeError(f"no integer type holds both {first} and {second}; cast one of them")
+    return common
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    result = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, extent in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = extent
+            elif extent not in (1, result[axis]):
+                raise ValueError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
+    return tuple(result)
+
+
+def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
+    """Element strides of a gapless layout whose axes lie in `order`, outermost first."""
+    strides = [0] * len(shape)
+    stride = 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = stride
+        stride *= max(shape[axis], 1)
+    return tuple(strides)
+
+
+def axis_order(strides: Sequence[int]) -> tuple[int, ...]:
+    """The axes from the outermost in memory to the innermost."""
+    return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
+
+
+def is_dense(shape: Shape, strides: Sequence[int]) -> bool:
+    """Whether the layout covers a range of memory, forwards, once and with no gaps."""
+    dense = dense_strides(shape, axis_order(strides))
+    return all(n == 1 or a == b for n, a, b in zip(shape, strides, dense, strict=True))
+
+
+def ceil_div(numerator: int, denominator: int) -> int:
+    return -(-numerator // denominator)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple

@@ -1,0 +1,72 @@
+"""Scaled dot-product attention on (batch..., steps, size) tensors."""
+
+import math
+
+from singa_like.ir.graph import Node, Op
+from singa_like.ir.types import INT32, broadcast_shapes
+from singa_like.ops.base import Gradients, require_kind, require_shape
+from singa_like.ops.elementwise import equal, exp, log, to, where
+from singa_like.ops.linalg import matmul
+from singa_like.ops.movement import afresh, iota, move_axis, unbroadcast
+from singa_like.ops.reduction import max_, sum_
+
+
+class Attention(Op):
+    """Gives the result and each query's log-sum-exp, from which backward recomputes the weights.
+
+    An optional mask is added to the scores or, if bool, marks the keys that may be seen. A query
+    that may see no key gives zeros.
+    """
+
+    def expand(self, q: Node, k: Node, v: Node, *mask: Node, causal: bool) -> tuple[Node, Node]:
+        require_kind(q.type, "f")
+        if min(q.ndim, k.ndim, v.ndim) < 2:
+            raise ValueError("queries, keys and values must have a step and a feature axis")
+        require_shape("the keys", k, (*q.shape[:-2], k.shape[-2], q.shape[-1]))
+        require_shape("the values", v, (*k.shape[:-1], v.shape[-1]))
+        scores = _scores(q, k, mask, causal)
+        keys = (scores.ndim - 1,)
+        peak = max_(scores, axes=keys)
+        peak = where(equal(peak, -math.inf), 0, peak)
+        weights = exp(scores - peak)
+        total = sum_(weights, axes=keys)
+        total = where(equal(total, 0), 1, total)
+        return matmul(weights, v) * (1 / total), peak + log(total)
+
+    def gradient(
+        self, dy: Node, y: Node, q: Node, k: Node, v: Node, *mask: Node, causal: bool
+    ) -> Gradients:
+        weights = exp(_scores(afresh(q), afresh(k), mask, causal) - y.result(1))
+        expected = sum_(dy * y, axes=(y.ndim - 1,))
+        dscores = weights * (matmul(dy, _transposed(v)) - expected)
+        dproducts = dscores * _scale(q)
+        return [
+            matmul(dproducts, k),
+            matmul(_transposed(dproducts), q),
+            matmul(_transposed(weights), dy),
+            *(unbroadcast(dscores, m.shape) for m in mask),
+        ]
+
+
+attention = Attention("attention")
+
+
+def _scale(q: Node) -> float:
+    return 1 / math.sqrt(max(q.shape[-1], 1))
+
+
+def _transposed(x: Node) -> Node:
+    return move_axis(x, -1, -2)
+
+
+def _scores(q: Node, k: Node, masks: tuple[Node, ...], causal: bool) -> Node:
+    scores = matmul(q, _transposed(k)) * _scale(q)
+    for mask in masks:
+        if broadcast_shapes(mask.shape, scores.shape) != scores.shape:
+            raise ValueError(f"the mask does not broadcast to the scores' shape {scores.shape}")
+        require_kind(mask.type, "bf")
+        scores = where(mask, scores, -math.inf) if mask.dtype.kind == "b" else scores + mask
+    if causal:
+        query, key = iota(shape=(q.shape[-2], 1)), iota(shape=(k.shape[-2],))
+        scores = where(to(key, INT32) <= to(query, INT32), scores, -math.inf)
+    return scores

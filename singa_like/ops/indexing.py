@@ -1,0 +1,109 @@
+"""Ops that address rows by the values of another tensor.
+
+Negative indices count from the end. Kernels clamp what is still out of range, so they never touch
+foreign memory; `out_of_range` is what turns such an index into an error.
+"""
+
+import numpy as np
+
+from singa_like.ir.graph import Node, Op
+from singa_like.ir.index import VALUE, Index
+from singa_like.ir.types import BOOL, INT64, Array, TensorType
+from singa_like.ops.base import (
+    Coordinates,
+    Gradients,
+    Pointwise,
+    Reader,
+    Structured,
+    require_same_dtype,
+    require_shape,
+)
+from singa_like.ops.elementwise import equal, where
+from singa_like.ops.movement import full, iota, reshape
+from singa_like.ops.reduction import max_, min_
+
+
+class Take(Pointwise):
+    """`table[rows]`, for int64 `rows`."""
+
+    arithmetic = False
+    cost = 4
+
+    def infer(self, table: TensorType, rows: TensorType) -> TensorType:
+        return TensorType(rows.shape + table.shape[1:], table.dtype)
+
+    def reference(self, table: Array, rows: Array) -> Array:
+        return table[_clamped(rows, len(table)), ...]
+
+    def work(self, node: Node) -> int:
+        return node.size
+
+    def gradient(self, dy: Node, y: Node, table: Node, rows: Node) -> Gradients:
+        return [add_rows(full(0, table.shape, dy.dtype), rows, dy)]
+
+    def element(self, reader: Reader, node: Node, at: Coordinates, guard: int | None) -> int:
+        table, rows = node.args
+        row = safe_row(reader, reader.read(rows, at[: rows.ndim], guard), table.shape[0])
+        return reader.read(table, (row, *at[rows.ndim :]), guard)
+
+
+class Scatter(Structured):
+    """`table`, after `table[rows] = updates` or an unbuffered `+=`, in the order of `rows`."""
+
+    def __init__(self, name: str, combine: str | None) -> None:
+        super().__init__(name)
+        self.combine = combine
+
+    def infer(self, table: TensorType, rows: TensorType, updates: TensorType) -> TensorType:
+        require_same_dtype(table, updates)
+        require_shape("the updates", updates, rows.shape + table.shape[1:])
+        return table
+
+    def reference(self, table: Array, rows: Array, updates: Array) -> Array:
+        result = np.array(table)
+        if self.combine:
+            np.add.at(result, _clamped(rows, len(table)), updates)
+        else:
+            result[_clamped(rows, len(table))] = updates
+        return result
+
+    def gradient(self, dy: Node, y: Node, table: Node, rows: Node, updates: Node) -> Gradients:
+        if self.combine:
+            return [dy, None, take(dy, rows)]
+        turns = iota(shape=rows.shape)
+        last_turn = set_rows(full(0, table.shape[:1], INT64), rows, turns)
+        survived = equal(take(last_turn, rows), turns)
+        survived = reshape(survived, shape=rows.shape + (1,) * (table.ndim - 1))
+        return [
+            set_rows(dy, rows, full(0, updates.shape, dy.dtype)),
+            None,
+            where(survived, take(dy, rows), 0),
+        ]
+
+
+class OutOfRange(Op):
+    """An element of `indices` outside `[low, high)`, or 0. The range must hold 0."""
+
+    def expand(self, indices: Node, *, low: int, high: int) -> Node:
+        every = tuple(range(indices.ndim))
+        least, most = min_(indices, axes=every), max_(indices, axes=every)
+        return reshape(where(most >= high, most, where(least < low, least, 0)), shape=())
+
+
+take = Take("take")
+add_rows = Scatter("add_rows", "add")
+set_rows = Scatter("set_rows", None)
+out_of_range = OutOfRange("out_of_range")
+
+
+def safe_row(reader: Reader, row: int, count: int) -> Index:
+    """The step `row` as an index into `count` rows."""
+    body = reader.body
+    zero, last = body.constant(0, INT64), body.constant(count - 1, INT64)
+    from_end = body.apply("add", row, body.constant(count, INT64))
+    row = body.apply("where", body.apply("less", row, zero, dtype=BOOL), from_end, row)
+    return Index.of(VALUE, body.apply("minimum", body.apply("maximum", row, zero), last), count - 1)
+
+
+def _clamped(rows: Array, count: int) -> Array:
+    return np.asarray(np.clip(rows, -count, count - 1))

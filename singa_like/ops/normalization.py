@@ -1,0 +1,163 @@
+"""Softmax and the norms. Results after the first are statistics kept for the gradient."""
+
+import math
+
+from singa_like.ir.graph import Node, Op
+from singa_like.ir.types import FLOAT64, Shape
+from singa_like.ops.base import Gradients, require_kind, require_shape
+from singa_like.ops.elementwise import exp, log, maximum, sqrt, to
+from singa_like.ops.movement import reshape, unbroadcast
+from singa_like.ops.reduction import max_, mean, sum_
+
+
+class Softmax(Op):
+    def expand(self, x: Node, *, axis: int) -> Node:
+        require_kind(x.type, "f")
+        if x.size == 0:
+            return x
+        weights = exp(x - max_(x, axes=(axis,)))
+        return weights * (1 / sum_(weights, axes=(axis,)))
+
+    def gradient(self, dy: Node, y: Node, x: Node, *, axis: int) -> Gradients:
+        return [y * (dy - sum_(dy * y, axes=(axis,)))]
+
+
+class LogSoftmax(Op):
+    def expand(self, x: Node, *, axis: int) -> Node:
+        require_kind(x.type, "f")
+        if x.size == 0:
+            return x
+        shifted = x - max_(x, axes=(axis,))
+        return shifted - log(sum_(exp(shifted), axes=(axis,)))
+
+    def gradient(self, dy: Node, y: Node, x: Node, *, axis: int) -> Gradients:
+        return [dy - exp(y) * sum_(dy, axes=(axis,))]
+
+
+class LayerNorm(Op):
+    """Over the last axis. Gives the result, the mean and the reciprocal standard deviation."""
+
+    def expand(self, x: Node, scale: Node, bias: Node, *, eps: float) -> tuple[Node, ...]:
+        require_kind(x.type, "f")
+        require_shape("the scale", scale, x.shape[-1:] or (1,))
+        require_shape("the bias", bias, scale.shape)
+        last = (x.ndim - 1,)
+        centre = mean(x, axes=last)
+        centred = x - centre
+        inverse_spread = 1 / sqrt(mean(centred * centred, axes=last) + eps)
+        return centred * inverse_spread * scale + bias, centre, inverse_spread
+
+    def gradient(
+        self, dy: Node, y: Node, x: Node, scale: Node, bias: Node, *, eps: float
+    ) -> Gradients:
+        _, centre, inverse_spread = y.results()
+        last = (x.ndim - 1,)
+        unit, scaled = (x - centre) * inverse_spread, dy * scale
+        dx = scaled - mean(scaled, axes=last) - unit * mean(scaled * unit, axes=last)
+        return [
+            dx * inverse_spread,
+            unbroadcast(dy * unit, scale.shape),
+            unbroadcast(dy, bias.shape),
+        ]
+
+
+class BatchNorm(Op):
+    """Normalises each channel by the statistics of this batch.
+
+    Gives the result, the new running mean and variance, and the batch's mean and reciprocal
+    standard deviation. `momentum` weighs the old running values.
+    """
+
+    def expand(
+        self,
+        x: Node,
+        scale: Node,
+        bias: Node,
+        running_mean: Node,
+        running_variance: Node,
+        momentum: Node,
+        *,
+        eps: float,
+    ) -> tuple[Node, ...]:
+        _check_channels(x, scale, bias, running_mean, running_variance)
+        if x.size == 0:
+            raise ValueError("an empty batch has no statistics")
+        exact_centre, variance = _channel_moments(x)
+        centre = to(exact_centre, x.dtype)
+        inverse_spread = to(1 / sqrt(variance + eps), x.dtype)
+        gain = inverse_spread * scale
+        # What rounding took from the mean is put back through the bias.
+        shift = bias - to(exact_centre - to(centre, FLOAT64), x.dtype) * gain
+        y = (x - _along_channels(centre, x)) * _along_channels(gain, x) + _along_channels(shift, x)
+        return (
+            y,
+            running_mean * momentum + centre * (1 - momentum),
+            running_variance * momentum + to(variance, x.dtype) * (1 - momentum),
+            exact_centre,
+            inverse_spread,
+        )
+
+    def gradient(self, dy: Node, y: Node, x: Node, scale: Node, *_: Node, eps: float) -> Gradients:
+        exact_centre, inverse_spread = y.result(3), y.result(4)
+        centre = to(exact_centre, x.dtype)
+        rounding = to(exact_centre - to(centre, FLOAT64), x.dtype)
+        centred = x - _along_channels(centre, x)
+        dbias = _channel_sum(dy)
+        dscale = (_channel_sum(dy * centred) - rounding * dbias) * inverse_spread
+        count, gain = x.size // x.shape[1], inverse_spread * scale
+        slope = dscale * inverse_spread * gain / count
+        level = dbias * gain / count - rounding * slope
+        gain, slope, level = (_along_channels(term, x) for term in (gain, slope, level))
+        return [dy * gain - centred * slope - level, dscale, dbias]
+
+
+class FixedBatchNorm(Op):
+    """Normalises each channel by given statistics."""
+
+    def expand(
+        self, x: Node, scale: Node, bias: Node, centre: Node, variance: Node, *, eps: float
+    ) -> Node:
+        _check_channels(x, scale, bias, centre, variance)
+        gain = _along_channels(scale / sqrt(variance + eps), x)
+        return (x - _along_channels(centre, x)) * gain + _along_channels(bias, x)
+
+
+softmax = Softmax("softmax")
+log_softmax = LogSoftmax("log_softmax")
+layer_norm = LayerNorm("layer_norm")
+batch_norm = BatchNorm("batch_norm")
+fixed_batch_norm = FixedBatchNorm("fixed_batch_norm")
+
+
+def _check_channels(x: Node, *per_channel: Node) -> None:
+    require_kind(x.type, "f")
+    if x.ndim < 2:
+        raise ValueError("the input must have a batch and a channel axis")
+    for operand in per_channel:
+        require_shape(
+            f"for {x.shape[1]} channels, each statistic and weight", operand, x.shape[1:2]
+        )
+
+
+def _other_axes(x: Node) -> Shape:
+    return (0, *range(2, x.ndim))
+
+
+def _along_channels(values: Node, x: Node) -> Node:
+    return reshape(values, shape=(*values.shape, *[1] * (x.ndim - 2)))
+
+
+def _channel_sum(x: Node) -> Node:
+    return reshape(sum_(x, axes=_other_axes(x)), shape=x.shape[1:2])
+
+
+def _channel_moments(x: Node) -> tuple[Node, Node]:
+    """The mean and variance of each channel, in float64."""
+    count = math.prod(x.shape[axis] for axis in _other_axes(x))
+    wide = to(x, FLOAT64)
+    centre = _channel_sum(wide) / count
+    if x.dtype == FLOAT64:
+        centred = x - _along_channels(centre, x)
+        return centre, _channel_sum(centred * centred) / count
+    # The wider sums have digits to spare for the cancellation, so one pass over `x` is enough.
+    return centre, maximum(_channel_sum(wide * wide) / count - centre * centre, 0)
