@@ -1,0 +1,1 @@
+"""The CPU back end. It loads LLVM only when the first plan is compiled."""

@@ -1,0 +1,358 @@
+"""Writes one LLVM function as text, with structured loops and typed values."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeAlias
+
+from singa_like.backends.cpu.target import Target
+
+ENTRY_POINT = "stage"
+_FLOAT_SUFFIXES = {"half": "f16", "float": "f32", "double": "f64"}
+
+
+class Value:
+    """A scalar, or a vector of `lanes`. Its operators are those of non-negative indices."""
+
+    __slots__ = ("builder", "element", "lanes", "name")
+
+    def __init__(self, builder: Builder, name: str, element: str, lanes: int = 1) -> None:
+        self.builder = builder
+        self.name = name
+        self.element = element
+        self.lanes = lanes
+
+    @property
+    def type(self) -> str:
+        return type_name(self.element, self.lanes)
+
+    @property
+    def suffix(self) -> str:
+        """How the names of intrinsics spell this type."""
+        scalar = _FLOAT_SUFFIXES.get(self.element, self.element)
+        return f"v{self.lanes}{scalar}" if self.lanes > 1 else scalar
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def __add__(self, other: Integer) -> Value:
+        return self if other == 0 else self.builder.binary("add", self, other)
+
+    def __mul__(self, other: Integer) -> Integer:
+        if other == 0:
+            return 0
+        return self if other == 1 else self.builder.binary("mul", self, other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __sub__(self, other: Integer) -> Value:
+        return self if other == 0 else self.builder.binary("sub", self, other)
+
+    def __rsub__(self, other: int) -> Value:
+        return self.builder.binary("sub", self.builder.constant(other, self.element), self)
+
+    def __floordiv__(self, other: Integer) -> Value:
+        return self if other == 1 else self.builder.binary("udiv", self, other)
+
+    def __rfloordiv__(self, other: int) -> Value:
+        return self.builder.constant(other, self.element) // self
+
+    def __mod__(self, other: Integer) -> Integer:
+        return 0 if other == 1 else self.builder.binary("urem", self, other)
+
+    def __rmod__(self, other: int) -> Integer:
+        return self.builder.constant(other, self.element) % self
+
+
+Integer: TypeAlias = Value | int
+Operand: TypeAlias = Value | float
+
+
+def type_name(element: str, lanes: int) -> str:
+    return f"<{lanes} x {element}>" if lanes > 1 else element
+
+
+class Variable:
+    """A value that loops may change. LLVM moves it to a register."""
+
+    def __init__(self, builder: Builder, initial: Value) -> None:
+        self._builder, self._like = builder, initial
+        self._slot = builder.stack(initial.type)
+        self.set(initial)
+
+    def get(self) -> Value:
+        like = self._like
+        return self._builder.effect(f"load {like.type}, {self._slot}", like.element, like.lanes)
+
+    def set(self, value: Value) -> None:
+        self._builder.line(f"store {value}, {self._slot}")
+
+
+class Builder:
+    """The function has the signature of `stage_function` in native/runner.c.
+
+    A pure instruction is written once for as long as its block dominates, so evaluating something
+    before a loop hoists it out of that loop.
+    """
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.begin, self.end = Value(self, "%begin", "i64"), Value(self, "%end", "i64")
+        self._numbers = itertools.count()
+        self._allocations: list[str] = []
+        self._lines: list[str] = []
+        self._declarations: dict[str, None] = {}
+        self._known: dict[str, Value] = {}
+        self.starts_task = self.compare("icmp ne", Value(self, "%starts_task", "i64"), 0)
+
+    def source(self) -> str:
+        parameters = "ptr %buffers, ptr %sizes, i64 %begin, i64 %end, i64 %starts_task"
+        body = "\n  ".join([*self._allocations, *self._lines, "ret void"])
+        function = f"define void @{ENTRY_POINT}({parameters}) nounwind {{\n  {body}\n}}"
+        return "\n".join([*self._declarations, function, ""])
+
+    def line(self, text: str) -> None:
+        self._lines.append(text)
+
+    def effect(self, text: str, element: str, lanes: int = 1) -> Value:
+        value = Value(self, f"%v{next(self._numbers)}", element, lanes)
+        self._lines.append(f"{value.name} = {text}")
+        return value
+
+    def pure(self, text: str, element: str, lanes: int = 1) -> Value:
+        value = self._known.get(text)
+        if value is None:
+            value = self._known[text] = self.effect(text, element, lanes)
+        return value
+
+    def buffer(self, number: int) -> Value:
+        return self.load(self.address(Value(self, "%buffers", "ptr"), "ptr", number), "ptr")
+
+    def size(self, number: int) -> Value:
+        return self.load(self.address(Value(self, "%sizes", "ptr"), "i64", number), "i64")
+
+    def stack(self, type_: str) -> Value:
+        slot = Value(self, f"%v{next(self._numbers)}", "ptr")
+        self._allocations.append(f"{slot.name} = alloca {type_}, align {self.target.vector_bytes}")
+        return slot
+
+    def constant(self, number: float, element: str, lanes: int = 1) -> Value:
+        if element in _FLOAT_SUFFIXES:
+            if element == "float":
+                (number,) = struct.unpack("f", struct.pack("f", number))
+            text = "0x" + struct.pack(">d", number).hex()
+        else:
+            text = str(int(number))
+        return Value(self, f"splat ({element} {text})" if lanes > 1 else text, element, lanes)
+
+    def integer(self, value: Integer) -> Value:
+        return value if isinstance(value, Value) else self.constant(value, "i64")
+
+    def lane_numbers(self, lanes: int, element: str = "i64") -> Value:
+        return self._literal(range(lanes), element)
+
+    def splat(self, value: Value, lanes: int) -> Value:
+        if value.lanes == lanes:
+            return value
+        vector = type_name(value.element, lanes)
+        if not value.name.startswith("%"):
+            return Value(self, f"splat ({value})", value.element, lanes)
+        first = self.pure(f"insertelement {vector} poison, {value}, i32 0", value.element, lanes)
+        return self.shuffle(first, first, [0] * lanes)
+
+    def shuffle(self, first: Value, second: Value, picks: Sequence[int]) -> Value:
+        if len(picks) == 1:
+            return self.pure(f"extractelement {first}, i32 {picks[0]}", first.element)
+        pattern = self._literal(picks, "i32")
+        return self.pure(f"shufflevector {first}, {second}, {pattern}", first.element, len(picks))
+
+    def alike(self, *operands: Operand, lanes: int = 1) -> list[Value]:
+        """The operands as values with equal lanes; numbers take the type of the first value."""
+        values = [operand for operand in operands if isinstance(operand, Value)]
+        lanes = max(lanes, *(value.lanes for value in values))
+        return [
+            self.splat(x, lanes)
+            if isinstance(x, Value)
+            else self.constant(x, values[0].element, lanes)
+            for x in operands
+        ]
+
+    def binary(self, opcode: str, first: Operand, second: Operand) -> Value:
+        a, b = self.alike(first, second)
+        return self.pure(f"{opcode} {a}, {b.name}", a.element, a.lanes)
+
+    def compare(self, predicate: str, first: Operand, second: Operand) -> Value:
+        a, b = self.alike(first, second)
+        return self.pure(f"{predicate} {a}, {b.name}", "i1", a.lanes)
+
+    def select(self, condition: Value, if_true: Operand, if_false: Operand) -> Value:
+        a, b = self.alike(if_true, if_false, lanes=condition.lanes)
+        return self.pure(f"select {self.splat(condition, a.lanes)}, {a}, {b}", a.element, a.lanes)
+
+    def convert(self, opcode: str, value: Value, element: str) -> Value:
+        if value.element == element:
+            return value
+        return self.pure(
+            f"{opcode} {value} to {type_name(element, value.lanes)}", element, value.lanes
+        )
+
+    def call(self, name: str, result: str, *args: Value) -> str:
+        """The text of a call to an intrinsic, which this declares."""
+        self._declarations[f"declare {result} @{name}({', '.join(a.type for a in args)})"] = None
+        return f"call {result} @{name}({', '.join(map(str, args))})"
+
+    def intrinsic(self, name: str, *operands: Operand) -> Value:
+        """An intrinsic whose operands and result all have one type."""
+        args = self.alike(*operands)
+        like = args[0]
+        return self.pure(
+            self.call(f"llvm.{name}.{like.suffix}", like.type, *args), like.element, like.lanes
+        )
+
+    def multiply_add(self, a: Operand, b: Operand, c: Operand) -> Value:
+        if self.target.fused_multiply_add:
+            return self.intrinsic("fma", a, b, c)
+        return self.binary("fadd", self.binary("fmul", a, b), c)
+
+    def least(self, first: Integer, second: Integer) -> Integer:
+        if isinstance(first, int) and isinstance(second, int):
+            return min(first, second)
+        return self.intrinsic("smin", first, second)
+
+    def first_lanes(self, count: Integer, lanes: int) -> Value:
+        """A mask of the lanes below `count`, which must fit 32 bits."""
+        if isinstance(count, int):
+            return self._literal([int(lane < count) for lane in range(lanes)], "i1")
+        numbers = self.lane_numbers(lanes, "i32")
+        return self.compare("icmp slt", numbers, self.convert("trunc", count, "i32"))
+
+    def address(self, pointer: Value, element: str, offset: Integer) -> Value:
+        if offset == 0:
+            return pointer
+        offset = self.integer(offset)
+        return self.pure(f"getelementptr {element}, {pointer}, {offset}", "ptr", offset.lanes)
+
+    def opaque(self, pointer: Value) -> Value:
+        """`pointer`, in a register, with its origin hidden from LLVM's loop optimizer."""
+        return self.effect(f'call ptr asm "", "=r,0"({pointer})', "ptr")
+
+    def load(
+        self,
+        address: Value,
+        element: str,
+        lanes: int = 1,
+        mask: Value | None = None,
+        *,
+        changes: bool = False,
+    ) -> Value:
+        """Masked-off lanes are zero. Memory that this function `changes` is read each time."""
+        write = self.effect if changes else self.pure
+        lanes = max(lanes, address.lanes)
+        if mask is None and address.lanes == 1:
+            return write(f"load {type_name(element, lanes)}, {address}, align 1", element, lanes)
+        if lanes == 1 and mask is not None:
+            zero = self.stack("i64")
+            self._allocations.append(f"store i64 0, {zero}")
+            return self.load(self.select(mask, address, zero), element, changes=changes)
+        zeros = self.constant(0, element, lanes)
+        name, operands = self._masked("load", "gather", zeros, address, mask)
+        return write(self.call(name, zeros.type, *operands, zeros), element, lanes)
+
+    def store(self, value: Value, address: Value, mask: Value | None = None) -> None:
+        if mask is None and address.lanes == 1:
+            self.line(f"store {value}, {address}, align 1")
+        elif mask is not None and mask.lanes == 1:
+            with self.when(mask):
+                self.store(value, address)
+        else:
+            name, operands = self._masked("store", "scatter", value, address, mask)
+            self.line(self.call(name, "void", value, *operands))
+
+    def prefetch(self, address: Value, level: int) -> None:
+        """Start to bring `address`, which may be any address, into the cache of that level."""
+        options = (self.constant(option, "i32") for option in (0, 4 - level, 1))
+        self.line(self.call("llvm.prefetch.p0", "void", address, *options))
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        label = f"if{next(self._numbers)}"
+        self.line(f"br {condition}, label %{label}, label %{label}.end")
+        with self._block(label):
+            yield
+        self.line(f"br label %{label}.end")
+        self.line(f"{label}.end:")
+
+    @contextmanager
+    def until(self, start: Integer, stop: Integer) -> Iterator[Variable]:
+        """Repeats while the variable, which the body advances, is below `stop`."""
+        label = f"loop{next(self._numbers)}"
+        position = Variable(self, self.integer(start))
+        enters = self.compare("icmp slt", self.integer(start), stop)
+        self.line(f"br {enters}, label %{label}, label %{label}.end")
+        with self._block(label):
+            yield position
+            again = self.compare("icmp slt", position.get(), stop)
+        self.line(f"br {again}, label %{label}, label %{label}.end")
+        self.line(f"{label}.end:")
+
+    @contextmanager
+    def loop(self, start: Integer, stop: Integer, step: Integer = 1) -> Iterator[Integer]:
+        known = isinstance(start, int) and isinstance(stop, int) and isinstance(step, int)
+        if known and len(range(start, stop, step)) == 1:  # type: ignore[arg-type]
+            yield start
+            return
+        with self.until(start, stop) as position:
+            current = position.get()
+            yield current
+            position.set(self.binary("add nsw", current, step))
+
+    @contextmanager
+    def runs(
+        self, extents: Sequence[Integer], begin: Integer, end: Integer, longest: Integer | None
+    ) -> Iterator[tuple[list[Integer], Integer, Integer]]:
+        """Cuts positions `[begin, end)` of row-major `extents` into runs along the last axis.
+
+        Gives the other axes' coordinates, and the run's start and stop on the last.
+        """
+        if len(extents) == 1 and longest is None:
+            yield [], begin, end
+            return
+        with self.until(begin, end) as position:
+            current = position.get()
+            *leading, start = self.unflatten(current, extents)
+            length = self.least(extents[-1] - start, end - current)
+            if longest is not None:
+                length = self.least(length, longest)
+            yield leading, start, start + length
+            position.set(current + length)
+
+    @staticmethod
+    def unflatten(position: Integer, extents: Sequence[Integer]) -> list[Integer]:
+        coordinates: list[Integer] = []
+        for extent in reversed(extents[1:]):
+            coordinates.append(position % extent)
+            position //= extent
+        return [position, *reversed(coordinates)]
+
+    @contextmanager
+    def _block(self, label: str) -> Iterator[None]:
+        self.line(f"{label}:")
+        dominating = len(self._known)
+        yield
+        while len(self._known) > dominating:
+            self._known.popitem()
+
+    def _literal(self, numbers: Sequence[int], element: str) -> Value:
+        items = ", ".join(f"{element} {number}" for number in numbers)
+        return Value(self, f"<{items}>", element, len(numbers))
+
+    def _masked(
+        self, adjacent: str, apart: str, data: Value, address: Value, mask: Value | None
+    ) -> tuple[str, list[Value]]:
+        kind, pointers = (adjacent, "p0") if address.lanes == 1 else (apart, f"v{data.lanes}p0")
+        mask = self.splat(mask or self.constant(1, "i1"), data.lanes)
+        alignment = self.constant(1 if data.element == "i8" else 2, "i32")
+        return f"llvm.masked.{kind}.{data.suffix}.{pointers}", [address, alignment, mask]

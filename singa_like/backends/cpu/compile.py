@@ -1,0 +1,133 @@
+"""The CPU pipeline, from a graph to a plan."""
+
+import functools
+import threading
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from singa_like.backends.cpu.contraction import lower_contraction, suits_matrix_kernel
+from singa_like.backends.cpu.disk_cache import default_cache
+from singa_like.backends.cpu.gemm_schedule import Product, schedule_product
+from singa_like.backends.cpu.grouping import Context, Kernel, group
+from singa_like.backends.cpu.jit import Jit
+from singa_like.backends.cpu.linking import link
+from singa_like.backends.cpu.loop_schedule import schedule_nest
+from singa_like.backends.cpu.plan import Plan
+from singa_like.backends.cpu.schedule import Scheduled
+from singa_like.backends.cpu.target import Target, host
+from singa_like.compiler.dag import Dag
+from singa_like.compiler.fusion import fuse_loops
+from singa_like.compiler.lowering import Lowering
+from singa_like.compiler.memory import plan_overwrites
+from singa_like.compiler.passes import optimize
+from singa_like.compiler.stages import NestStage, Stage
+from singa_like.ir.graph import Graph, Node, placeholder
+from singa_like.ir.index import axes, flatten
+from singa_like.ir.kernel import Body, Buffer, Nest, Store
+from singa_like.ir.types import Shape
+from singa_like.ops.composite import decompose
+from singa_like.ops.linalg import contract
+
+_MOST_PROGRAMS = 4096
+
+
+class Compiler:
+    def __init__(self, target: Target | None = None) -> None:
+        self.target = target or host()
+        self.jit = Jit(self.target, default_cache())
+        self._lock = threading.Lock()
+        self._programs: set[int] = set()
+
+    def compile(
+        self,
+        graph: Graph,
+        input_strides: Sequence[Shape],
+        replaced: Mapping[int, int],
+        *,
+        sequential: bool = False,
+    ) -> Plan:
+        """`replaced` maps outputs to the inputs whose layout, and perhaps memory, they take over."""
+        optimized = optimize(graph, self._decompose)
+        rules = {contract: functools.partial(lower_contraction, self.target)}
+        lowered = Lowering(optimized, input_strides, replaced, rules)  # type: ignore[arg-type]
+        outputs = Counter(placement.buffer for placement in set(lowered.outputs))
+        stages = fuse_loops(lowered.stages, outputs)
+
+        dag = Dag(stages)
+        pairs = [(lowered.outputs[new], lowered.inputs[old]) for new, old in replaced.items()]
+        overwrites = plan_overwrites(stages, dag, (p for p in pairs if outputs[p[0].buffer] == 1))
+
+        users = Counter(buffer for stage in stages for buffer in {*stage.reads, *stage.writes})
+        users.update(placement.buffer for placement in (*lowered.inputs, *lowered.outputs))
+        context = Context(self.target, users, overwrites)
+        kernels = group([self._schedule(stage) for stage in stages], dag, context)
+        steps = list(self._in_order(stages, kernels, dag, context, sequential=sequential))
+        with self._lock:
+            shapes_vary = self._has_seen(graph)
+            return link(steps, lowered, overwrites, self.jit, shapes_vary=shapes_vary)
+
+    def _decompose(self, node: Node) -> Graph | None:
+        parts = decompose(node)
+        if parts is None and node.op is contract and not suits_matrix_kernel(node):
+            a, b = (placeholder(arg.type) for arg in node.args)
+            return Graph([a, b], [contract.elementwise(a, b, **node.attrs)])
+        return parts
+
+    def _schedule(self, stage: Stage) -> Scheduled | None:
+        if isinstance(stage, Product):
+            return schedule_product(stage, self.target)
+        return schedule_nest(stage, self.target) if isinstance(stage, NestStage) else None
+
+    def _in_order(
+        self,
+        stages: Sequence[Stage],
+        kernels: Mapping[int, Kernel],
+        dag: Dag,
+        context: Context,
+        *,
+        sequential: bool,
+    ) -> Iterator[Kernel | Stage]:
+        """As recorded, except that a kernel that can only free memory runs as soon as it may."""
+        position = {stage: number for number, stage in enumerate(stages)}
+
+        def priority(vertex: int) -> tuple[bool, int]:
+            if vertex not in kernels:
+                return sequential, vertex
+            members = [member.stage for member in kernels[vertex].members]
+            written = {buffer for stage in members for buffer in stage.writes}
+            allocates = bool(written - kernels[vertex].local - context.overwrites.keys())
+            own = [s for s in members if not (isinstance(s, NestStage) and s.private)] or members
+            return sequential or allocates, min(map(position.__getitem__, own))
+
+        for vertex in dag.ordered(priority):
+            yield kernels.get(vertex) or stages[vertex]
+            for member in kernels[vertex].members if vertex in kernels else ():
+                for partial, (result, combine) in member.partials.items():
+                    yield self._combination(
+                        partial, kernels[vertex].tasks, result, combine, context
+                    )
+
+    def _combination(
+        self, partial: Buffer, copies: int, result: Buffer, combine: str, context: Context
+    ) -> Kernel:
+        """Combines the tasks' copies of `partial`, which this grows to hold them all."""
+        partial.size *= copies
+        extents = (copies, result.size)
+        at, body = axes(extents), Body()
+        value = body.load(partial, flatten(at, (result.size, 1)))
+        nest = Nest(
+            extents, tuple(body.steps), (Store(result, at[1], value, combine),), frozenset([0])
+        )
+        scheduled = schedule_nest(
+            NestStage("combine", nest), self.target, may_split_reduction=False
+        )
+        return Kernel([scheduled], scheduled.units, context._replace(user_counts=Counter()))
+
+    def _has_seen(self, graph: Graph) -> bool:
+        """Whether the same ops came by before, so that only their shapes can be new."""
+        if len(self._programs) > _MOST_PROGRAMS:
+            self._programs.clear()
+        program = hash(tuple(node.op.name for node in graph.nodes))
+        seen = program in self._programs
+        self._programs.add(program)
+        return seen

@@ -1,0 +1,112 @@
+"""Emits the steps of a kernel's body at one point of its loops."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from singa_like.backends.cpu import scalar
+from singa_like.backends.cpu.builder import Builder, Integer, Value
+from singa_like.ir.index import AXIS, DIV, VALUE, Index
+from singa_like.ir.kernel import Step, axes_used, stride_along
+from singa_like.ir.types import DType
+
+
+@dataclass(frozen=True)
+class Point:
+    """The loops entered so far. Along `vector`, `lanes` consecutive turns run at once."""
+
+    axes: Mapping[int, Integer] = field(default_factory=dict)
+    vector: int | None = None
+    lanes: int = 1
+    mask: Value | None = None
+    values: dict[int, Value] = field(default_factory=dict)
+
+    def entering(self, axes: Mapping[int, Integer]) -> Point:
+        return replace(self, axes={**self.axes, **axes}, values=dict(self.values))
+
+    def vectorised(self, axis: int, start: Integer, lanes: int, mask: Value | None) -> Point:
+        return Point({**self.axes, axis: start}, axis, lanes, mask, dict(self.values))
+
+
+class Evaluator:
+    """A load's `detail` is its buffer's position in `buffers`."""
+
+    def __init__(self, b: Builder, body: Sequence[Step], buffers: Sequence[Value]) -> None:
+        self.b = b
+        self.body = body
+        self.buffers = buffers
+        self.used = axes_used(body)
+
+    def evaluate_ready(self, point: Point) -> None:
+        """Emit each step whose loops `point` has all entered."""
+        for position, used in enumerate(self.used):
+            if position not in point.values and used <= point.axes.keys():
+                point.values[position] = self._emit(position, point)
+
+    def value(self, position: int, point: Point) -> Value:
+        if position not in point.values:
+            point.values[position] = self._emit(position, point)
+        return point.values[position]
+
+    def index(self, index: Index, point: Point, *, each_lane: bool = False) -> Integer:
+        """The index of the first lane, or a vector of all."""
+        total: Integer = 0
+        for atom, weight in index.terms:
+            term: Integer
+            if atom.kind == AXIS:
+                term = point.axes[atom.of]
+                if each_lane and atom.of == point.vector:
+                    term = self.b.lane_numbers(point.lanes) + term
+            elif atom.kind == VALUE:
+                term = self.value(atom.of, point)
+            else:
+                inner = self.index(atom.of, point, each_lane=each_lane)
+                term = inner // atom.by if atom.kind == DIV else inner % atom.by
+            total = total + term * weight
+        return total + index.offset
+
+    def locate(self, buffer: int, index: Index, dtype: DType, point: Point) -> tuple[Value, int]:
+        """An address, or one for each lane; and how many adjacent elements lie at it."""
+        stride = 0 if point.vector is None else stride_along(index, point.vector, self.used)
+        element, pointer = scalar.memory_element_of(dtype), self.buffers[buffer]
+        # The offset goes last, so that accesses that differ only in it share a register.
+        moving = self.index(Index(index.terms), point, each_lane=stride not in (0, 1))
+        address = self.b.address(self.b.address(pointer, element, moving), element, index.offset)
+        return address, point.lanes if stride == 1 else 1
+
+    def mask(self, guard: int | None, point: Point, *, vector: bool) -> Value | None:
+        condition = None if guard is None else self.value(guard, point)
+        if not vector or point.mask is None:
+            return condition
+        return point.mask if condition is None else self.b.binary("and", condition, point.mask)
+
+    def read(
+        self, address: Value, dtype: DType, lanes: int, mask: Value | None, *, changes: bool = False
+    ) -> Value:
+        raw = self.b.load(address, scalar.memory_element_of(dtype), lanes, mask, changes=changes)
+        return self.b.compare("icmp ne", raw, 0) if dtype.kind == "b" else raw
+
+    def write(self, value: Value, address: Value, lanes: int, mask: Value | None) -> None:
+        raw = self.b.convert("zext", value, "i8") if value.element == "i1" else value
+        self.b.store(self.b.splat(raw, max(lanes, address.lanes)), address, mask)
+
+    def _emit(self, position: int, point: Point) -> Value:
+        b, (op, dtype, args, index, detail) = self.b, self.body[position]
+        if op == "constant":
+            return scalar.from_bits(b, detail, dtype)
+        if index is None:
+            operands = [self.value(arg, point) for arg in args]
+            source = self.body[args[-1]].dtype
+            if op == "cast":
+                return scalar.cast(b, operands[0], source, dtype)
+            return scalar.apply(b, op, source, *operands)
+        if op == "load":
+            address, lanes = self.locate(detail, index, dtype, point)
+            vector = point.vector in self.used[position]
+            mask = self.mask(args[0] if args else None, point, vector=vector)
+            if vector and max(lanes, address.lanes) == 1:  # Only the guard differs between lanes.
+                address = b.splat(address, point.lanes)
+            return self.read(address, dtype, lanes, mask)
+        number = b.integer(self.index(index, point, each_lane=True))
+        return number if op == "index" else b.compare("icmp ult", number, detail)

@@ -1,0 +1,244 @@
+"""The one matrix-product generator, behind matmul, convolution and attention.
+
+Its core keeps a tile of the result in vector registers. For each step of depth it loads a row of
+the right operand's panel, and adds it in times one broadcast element from each row of the left.
+Each row of the tile has a pointer of its own, so the left operand may be any strided view.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from singa_like.backends.cpu import scalar
+from singa_like.backends.cpu.builder import Builder, Integer, Value, Variable
+from singa_like.backends.cpu.evaluator import Evaluator, Point
+from singa_like.ir.index import Index
+from singa_like.ir.kernel import Step
+from singa_like.ir.types import DType
+
+LEFT, RIGHT, OUT, LEFT_COPY, RIGHT_COPY = range(5)
+CACHE_LINE = 64
+
+
+class Loop(NamedTuple):
+    """How far each turn moves in the three operands, and in the numbering of the columns."""
+
+    extent: int
+    left: int = 0
+    right: int = 0
+    out: int = 0
+    column: int = 0
+
+
+class Origin(NamedTuple):
+    """Where an operand starts. `body` loads any run-time scalars that `offset` needs."""
+
+    offset: Index
+    body: tuple[Step, ...]
+
+
+class GemmCode(NamedTuple):
+    """Runs `outer`, `inner`, blocks of `depth`, `panels`, then tiles of `rows`.
+
+    The units are the turns of `outer` and `rows`; or, if it `splits_depth`, those of `outer` and of
+    all but the last `depth` loop. Columns are adjacent in the right operand and in the result.
+    """
+
+    dtype: DType
+    buffer_count: int
+    origins: tuple[Origin, ...]
+    tile_rows: int
+    tile_vectors: int
+    outer: tuple[Loop, ...]
+    inner: tuple[Loop, ...]
+    rows: tuple[Loop, ...]
+    depth: tuple[Loop, ...]
+    panels: Loop
+    columns: int
+    row_block: int
+    depth_block: int
+    splits_depth: bool
+    partial: bool
+    """Whether each task sums its share of the depth into a result of its own."""
+    right_is_padded: bool
+    copies_right: bool
+    left_copy_pitch: int | None
+    """If given, each block of the left operand, whose rows are adjacent, is first made compact."""
+
+    def emit(self, b: Builder) -> None:
+        _Emitter(self, b).emit()
+
+
+class _Cursor(NamedTuple):
+    left: Integer = 0
+    right: Integer = 0
+    out: Integer = 0
+    column: Integer = 0
+
+    def moved(self, loops: Sequence[Loop], turns: Sequence[Integer]) -> "_Cursor":
+        parts = list(self)
+        for loop, turn in zip(loops, turns, strict=False):
+            parts = [part + turn * stride for part, stride in zip(parts, loop[1:], strict=True)]
+        return _Cursor(*parts)
+
+
+class _Operand(NamedTuple):
+    """A pointer, and its strides along the two innermost depth loops."""
+
+    pointer: Value
+    strides: tuple[Integer, Integer]
+
+
+class _Emitter:
+    def __init__(self, code: GemmCode, b: Builder) -> None:
+        self.code, self.b = code, b
+        self.element = scalar.element_of(code.dtype)
+        self.lanes = b.target.lanes(code.dtype)
+        self.width = code.tile_vectors * self.lanes
+        self.ragged = code.columns % self.width != 0
+        self.buffers = [b.buffer(number) for number in range(code.buffer_count)]
+        for number, (offset, body) in enumerate(code.origins):
+            start = Evaluator(b, body, self.buffers).index(offset, Point())
+            self.buffers[number] = self.at(self.buffers[number], start)
+
+    def at(self, pointer: Value, offset: Integer) -> Value:
+        return self.b.address(pointer, self.element, offset)
+
+    def emit(self) -> None:
+        code, b = self.code, self.b
+        row_count = math.prod(loop.extent for loop in code.rows)
+        outer = [loop.extent for loop in code.outer]
+        if code.splits_depth:
+            with self.depth_blocks(_Cursor(), code.outer, b.begin, b.end) as (cursor, turns, fresh):
+                with self.inner_loops(cursor) as plane:
+                    with b.runs([row_count], 0, row_count, code.row_block) as (_, start, stop):
+                        self.block(plane, start, stop, turns, fresh)
+            return
+        steps = math.prod(loop.extent for loop in code.depth[:-1])
+        with b.runs([*outer, row_count], b.begin, b.end, code.row_block) as (leading, start, stop):
+            with self.inner_loops(_Cursor().moved(code.outer, leading)) as plane:
+                with self.depth_blocks(plane, (), 0, steps) as (cursor, turns, fresh):
+                    self.block(cursor, start, stop, turns, fresh)
+
+    @contextmanager
+    def inner_loops(self, cursor: _Cursor) -> Iterator[_Cursor]:
+        with ExitStack() as loops:
+            turns = [loops.enter_context(self.b.loop(0, loop.extent)) for loop in self.code.inner]
+            yield cursor.moved(self.code.inner, turns)
+
+    @contextmanager
+    def depth_blocks(
+        self, cursor: _Cursor, outer: Sequence[Loop], begin: Integer, end: Integer
+    ) -> Iterator[tuple[_Cursor, Integer, Value]]:
+        """Gives each block's start, its turns, and whether the result holds nothing yet."""
+        code, b = self.code, self.b
+        loops = [*outer, *code.depth[:-1]]
+        untouched = Variable(b, b.starts_task)
+        with b.runs([loop.extent for loop in loops], begin, end, code.depth_block) as run:
+            leading, start, stop = run
+            if code.partial:
+                fresh = untouched.get()
+                untouched.set(b.constant(0, "i1"))
+            else:
+                fresh = b.compare("icmp eq", b.integer(sum(leading[len(outer) :], start)), 0)
+            yield cursor.moved(loops, [*leading, start]), stop - start, fresh
+
+    def block(
+        self, cursor: _Cursor, start: Integer, stop: Integer, turns: Integer, fresh: Value
+    ) -> None:
+        """Rows `[start, stop)` times every panel, over one block of depth."""
+        code, b = self.code, self.b
+        blocked, last = code.depth[-2:]
+        left = _Operand(self.at(self.buffers[LEFT], cursor.left), (blocked.left, last.left))
+        if code.left_copy_pitch is not None:
+            source = left._replace(pointer=self.at(left.pointer, start))
+            left = self.copy_rows(source, turns, stop - start, code.left_copy_pitch)
+            left = left._replace(pointer=self.at(left.pointer, 0 - start))
+        remaining = code.columns - cursor.column
+        count = b.least(code.panels.extent, (remaining + (self.width - 1)) // self.width)
+        with b.loop(0, count) as number:
+            panel = cursor.moved([code.panels], [number])
+            valid = b.least(code.columns - panel.column, self.width) if self.ragged else self.width
+            right = _Operand(self.at(self.buffers[RIGHT], panel.right), (blocked.right, last.right))
+            readable = self.width if code.right_is_padded else valid
+            if code.copies_right:
+                right, readable = self.copy_panel(right, turns, readable), self.width
+            with b.loop(start, stop, code.tile_rows) as first:
+                # A short last tile repeats its last row, and so stores the same values twice.
+                rows = [b.least(first + row, stop - 1) for row in range(code.tile_rows)]
+                extents = [loop.extent for loop in code.rows]
+                places = [_Cursor().moved(code.rows, b.unflatten(row, extents)) for row in rows]
+                totals = self.tile(left, [p.left for p in places], right, turns, readable)
+                out = self.at(self.buffers[OUT], panel.out)
+                self.store_tile(totals, [self.at(out, p.out) for p in places], valid, fresh)
+
+    def masks(self, valid: Integer) -> list[Value | None]:
+        starts = range(0, self.width, self.lanes)
+        if valid == self.width:
+            return [None for _ in starts]
+        return [self.b.first_lanes(valid - start, self.lanes) for start in starts]
+
+    def vectors(self, row: Value, masks: Sequence[Value | None]) -> list[Value]:
+        return [
+            self.b.load(self.at(row, n * self.lanes), self.element, self.lanes, mask, changes=True)
+            for n, mask in enumerate(masks)
+        ]
+
+    @contextmanager
+    def depth_steps(self, turns: Integer) -> Iterator[Callable[[_Operand], Integer]]:
+        """Gives a function for an operand's offset at the current step."""
+        with self.b.loop(0, turns) as major, self.b.loop(0, self.code.depth[-1].extent) as minor:
+            yield lambda operand: major * operand.strides[0] + minor * operand.strides[1]
+
+    def compact(self, buffer: int, pitch: Integer) -> _Operand:
+        return _Operand(self.buffers[buffer], (pitch * self.code.depth[-1].extent, pitch))
+
+    def copy_panel(self, source: _Operand, turns: Integer, valid: Integer) -> _Operand:
+        """Strided rows would evict each other from the cache while the tiles reuse them."""
+        copy, masks = self.compact(RIGHT_COPY, self.width), self.masks(valid)
+        with self.depth_steps(turns) as offset:
+            row = self.at(source.pointer, offset(source))
+            for n, vector in enumerate(self.vectors(row, masks)):
+                self.b.store(vector, self.at(self.at(copy.pointer, offset(copy)), n * self.lanes))
+        return copy
+
+    def copy_rows(self, source: _Operand, turns: Integer, count: Integer, pitch: int) -> _Operand:
+        b, copy = self.b, self.compact(LEFT_COPY, pitch)
+        with self.depth_steps(turns) as offset, b.loop(0, count, self.lanes) as row:
+            mask = b.first_lanes(count - row, self.lanes)
+            (vector,) = self.vectors(self.at(source.pointer, offset(source) + row), [mask])
+            b.store(vector, self.at(copy.pointer, offset(copy) + row))
+        return copy
+
+    def tile(
+        self,
+        left: _Operand,
+        rows: Sequence[Integer],
+        right: _Operand,
+        turns: Integer,
+        valid: Integer,
+    ) -> list[list[Variable]]:
+        b, masks = self.b, self.masks(valid)
+        zero = b.constant(0, self.element, self.lanes)
+        totals = [[Variable(b, zero) for _ in masks] for _ in rows]
+        pointers = [b.opaque(self.at(left.pointer, row)) for row in rows]
+        with self.depth_steps(turns) as offset:
+            vectors = self.vectors(self.at(right.pointer, offset(right)), masks)
+            for pointer, line in zip(pointers, totals, strict=True):
+                factor = b.load(self.at(pointer, offset(left)), self.element, changes=True)
+                for vector, total in zip(vectors, line, strict=True):
+                    total.set(b.multiply_add(factor, vector, total.get()))
+        return totals
+
+    def store_tile(
+        self, totals: list[list[Variable]], rows: Sequence[Value], valid: Integer, fresh: Value
+    ) -> None:
+        b, masks = self.b, self.masks(valid)
+        with b.when(b.binary("xor", fresh, 1)):
+            for row, line in zip(rows, totals, strict=True):
+                for before, total in zip(self.vectors(row, masks), line, strict=True):
+                    total.set(b.binary("fadd", total.get(), before))
+        for row, line in zip(rows, totals, strict=True):
+            for n, (total, mask) in enumerate(zip(line, masks, strict=True)):
+                b.store(total.get(), self.at(row, n * self.lanes), mask)

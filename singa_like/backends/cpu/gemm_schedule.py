@@ -1,0 +1,195 @@
+"""Schedules a matrix product: its register tile, its cache blocks and what it copies."""
+
+import enum
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from singa_like.backends.cpu.gemm_emitter import CACHE_LINE, GemmCode, Loop, Origin
+from singa_like.backends.cpu.schedule import Scheduled, Use, use_of
+from singa_like.backends.cpu.sizes import Size, sized_body, sized_index, stride
+from singa_like.backends.cpu.target import Target
+from singa_like.compiler.stages import Placement, Stage
+from singa_like.ir.kernel import Buffer
+from singa_like.ir.types import DType, ceil_div, round_up
+
+# A block of a panel should stay in the first-level cache while the tiles pass over it.
+_PANEL_BYTES = 32 << 10
+_ROW_BLOCK = 240
+# Each row of a tile takes a general register.
+_MOST_TILE_ROWS = 10
+
+
+class Tile(NamedTuple):
+    rows: int
+    vectors: int
+    width: int
+
+
+class Split(enum.Enum):
+    """What threads share, after the outer loops."""
+
+    ROWS = enum.auto()
+    DEPTH = enum.auto()
+    """With no outer loop, each task has a partial result. With one, a task owns its turn."""
+
+
+def choose_tile(rows: int, columns: int, dtype: DType, target: Target) -> Tile:
+    lanes = target.lanes(dtype)
+
+    def tile(vectors: int) -> Tile:
+        tallest = min((target.registers - vectors - 1) // vectors, _MOST_TILE_ROWS)
+        return Tile(ceil_div(rows, ceil_div(rows, tallest)), vectors, vectors * lanes)
+
+    def cycles(tile: Tile) -> float:
+        # Two multiply-adds and two loads issue in a cycle, and an addition takes four.
+        step = max(tile.rows * tile.vectors, tile.rows + tile.vectors, 8)
+        step += 0.25 * (tile.rows + tile.vectors)
+        return step * ceil_div(rows, tile.rows) * ceil_div(columns, tile.width)
+
+    return min(map(tile, range(1, 5)), key=cycles)
+
+
+def merged(loops: Sequence[Loop]) -> tuple[Loop, ...]:
+    """The fewest loops that visit the same places in the same order."""
+    result: list[Loop] = []
+    for loop in loops:
+        if result and result[-1][1:] == tuple(step * loop.extent for step in loop[1:]):
+            result[-1] = loop._replace(extent=result[-1].extent * loop.extent)
+        elif loop.extent > 1:
+            result.append(loop)
+    return tuple(result)
+
+
+class Product(Stage):
+    """`out = left @ right`. The loops give all strides; the placements, only where each starts."""
+
+    def __init__(
+        self,
+        name: str,
+        operands: tuple[Placement, Placement, Placement],
+        tile: Tile,
+        columns: int,
+        *,
+        outer: Sequence[Loop] = (),
+        inner: Sequence[Loop] = (),
+        rows: Sequence[Loop],
+        depth: Sequence[Loop],
+        panels: Loop,
+        split: Split = Split.ROWS,
+        packed: bool,
+    ) -> None:
+        """`packed` says that the right operand lies in compact panels, padded with zeros."""
+        left, right, out = operands
+        scalars = [step.detail for p in operands for step in p.body if step.op == "load"]
+        super().__init__(name, [left.buffer, right.buffer, *scalars], [out.buffer])
+        self.operands, self.tile, self.columns, self.panels = operands, tile, columns, panels
+        self.split, self.packed = split, packed
+        self.outer, self.inner, self.depth = merged(outer), merged(inner), merged(depth)
+        self.rows = merged(rows) or (Loop(1),)
+
+
+def schedule_product(product: Product, target: Target) -> Scheduled:
+    tile, outer, rows = product.tile, product.outer, product.rows
+    out = product.operands[2].buffer
+    dtype, lanes = out.dtype, target.lanes(out.dtype)
+    row_count, steps = _turns(rows), _turns(product.depth)
+    depth, depth_block = _depth_blocking(product, _PANEL_BYTES // (tile.width * dtype.itemsize))
+    block_steps = depth_block * depth[-1].extent
+    row_block = round_up(ceil_div(row_count, ceil_div(row_count, _ROW_BLOCK)), tile.rows)
+
+    def is_scattered(step: int) -> bool:
+        """Whether a block's rows, `step` apart, would share too few cache sets."""
+        return block_steps > 16 and step * dtype.itemsize % (8 * CACHE_LINE) == 0
+
+    innermost = product.depth[-1] if product.depth else Loop(1)
+    copies_right = not product.packed and row_count > 2 * tile.rows
+    copies_right = copies_right and is_scattered(innermost.right)
+    copies_left = len(rows) == 1 and rows[0].left == 1 and is_scattered(innermost.left)
+    pitch = (ceil_div(row_block, lanes) | 1) * lanes if copies_left else None
+    workspaces = [
+        Buffer(block_steps * (pitch or 0), dtype),
+        Buffer(block_steps * tile.width * copies_right, dtype),
+    ]
+
+    splits_depth = product.split is Split.DEPTH
+    partial = splits_depth and not outer
+    result = Buffer(out.size, dtype) if partial else out
+    buffers = [*product.reads[:2], result, *workspaces, *product.reads[2:]]
+    code = GemmCode(
+        dtype,
+        len(buffers),
+        tuple(Origin(sized_index(p.offset), sized_body(p.body, buffers)) for p in product.operands),
+        tile.rows,
+        tile.vectors,
+        *(tuple(map(_sized, loops)) for loops in (outer, product.inner, rows, depth)),  # type: ignore[arg-type]
+        panels=_sized(product.panels),
+        columns=Size(product.columns),
+        row_block=Size(row_block),
+        depth_block=Size(depth_block),
+        splits_depth=splits_depth,
+        partial=partial,
+        right_is_padded=product.packed,
+        copies_right=copies_right,
+        left_copy_pitch=pitch and Size(pitch),
+    )
+
+    shared = [*outer, *(depth[:-1] if splits_depth else rows)]
+    planes = _turns(outer) * _turns(product.inner)
+    tiles = planes * product.panels.extent * ceil_div(row_count, tile.rows)
+    tile_cycles = tile.rows * tile.vectors * (steps / 2 + 1.5 * ceil_div(steps, block_steps))
+    if splits_depth:  # Each range reads and writes the result.
+        block_cycles = tiles / _turns(outer) * tile.rows * tile.vectors * 2
+    else:  # Each range brings the right operand into the first-level cache.
+        block_cycles = _turns(product.inner) * product.panels.extent * tile.vectors * steps * 2
+    column_groups = math.prod(loop.extent for loop in outer if loop.column)
+    return Scheduled(
+        product,
+        code,
+        buffers,
+        _uses(product, shared, [*outer, *product.inner, *rows, *depth, product.panels]),
+        _turns(shared),
+        tiles * tile_cycles,
+        flops=2 * planes // column_groups * row_count * steps * product.columns,
+        step=1 if splits_depth or outer else tile.rows,
+        block_cycles=100 + block_cycles,
+        owners=_turns(outer) if splits_depth and outer else 0,
+        partials={result: (out, "add")} if partial else {},
+        workspaces=workspaces,
+    )
+
+
+def _depth_blocking(product: Product, most_steps: int) -> tuple[tuple[Loop, ...], int]:
+    """The depth loops, of which the last runs whole; and the turns of the one before in a block."""
+    depth = product.depth or (Loop(1),)
+    if len(depth) == 1 or depth[-1].extent > most_steps:
+        depth = (*depth, Loop(1))
+    blocked, most_turns = depth[-2].extent, max(most_steps // depth[-1].extent, 1)
+    return depth, ceil_div(blocked, ceil_div(blocked, most_turns))
+
+
+def _uses(product: Product, shared: Sequence[Loop], loops: Sequence[Loop]) -> dict[Buffer, Use]:
+    uses = {buffer: Use(1, 1, buffer.nbytes) for buffer in product.reads[2:]}
+    widths = (1, product.tile.width, product.tile.width)
+    for field, (operand, width) in enumerate(zip(product.operands, widths, strict=True), 1):
+        reaches = [(loop.extent - 1) * loop[field] for loop in loops]
+        low = operand.offset.low + sum(min(reach, 0) for reach in reaches)
+        high = operand.offset.high + sum(max(reach, 0) for reach in reaches) + width - 1
+        if width > 1 and product.panels[field] == width and not (field == 2 and product.packed):
+            # The columns stop short of the end of the last panel.
+            high -= sum((loop.extent - 1) * loop.column for loop in loops) + width - product.columns
+        count = width * math.prod(loop.extent for loop in loops if loop[field])
+        use = use_of(
+            operand.buffer, [(loop.extent, loop[field]) for loop in shared], low, high, count
+        )
+        buffer = operand.buffer
+        uses[buffer] = uses[buffer].joined(use, buffer) if buffer in uses else use
+    return uses
+
+
+def _turns(loops: Sequence[Loop]) -> int:
+    return math.prod(loop.extent for loop in loops)
+
+
+def _sized(loop: Loop) -> Loop:
+    return Loop(*map(stride, loop))

@@ -1,0 +1,215 @@
+"""Schedules a loop nest: which loops threads share, which is vectorised, which are unrolled."""
+
+import math
+from collections.abc import Sequence
+
+from singa_like.backends.cpu.loop_emitter import LoopCode, LoopStore
+from singa_like.backends.cpu.schedule import Scheduled, Use, use_of
+from singa_like.backends.cpu.sizes import Size, sized_body, sized_index
+from singa_like.backends.cpu.target import Target
+from singa_like.compiler.loops import simplify_loops
+from singa_like.compiler.stages import NestStage
+from singa_like.ir.graph import Op
+from singa_like.ir.index import AXIS, Index
+from singa_like.ir.kernel import Buffer, Nest, axes_used, stride_along
+from singa_like.ir.types import FLOAT32, FLOAT64, ceil_div
+
+# Leading loops are shared among threads until they have this many turns together.
+_ENOUGH_UNITS = 256
+# A reduction over the outermost loop is split among tasks from this length.
+_LONG_REDUCTION = 128
+# A float32 sum of more terms than this in one chain accumulates in float64.
+_LONGEST_NARROW_SUM = 512
+# Turns between a split reduction's updates of its partial results.
+_ROWS_IN_A_RUN = 32
+_MOST_UNROLLED_TURNS = 32
+_MOST_UNROLLED_STEPS = 400
+
+
+def schedule_nest(
+    stage: NestStage, target: Target, *, may_split_reduction: bool = True
+) -> Scheduled:
+    scheduler = _Scheduler(stage, target)
+    return scheduler.scheduled(partial=may_split_reduction and scheduler.splits_reduction())
+
+
+class _Scheduler:
+    def __init__(self, stage: NestStage, target: Target) -> None:
+        self.stage, self.target = stage, target
+        self.nest: Nest = simplify_loops(stage.nest)
+        self.extents, self.reduced = self.nest.extents, self.nest.reduced
+        self.used = axes_used(self.nest.body)
+        self.kept = [axis for axis in range(len(self.extents)) if axis not in self.reduced]
+        self.loads = {
+            p: s.index for p, s in enumerate(self.nest.body) if s.op == "load" and s.index
+        }
+        moved = [buffer.dtype for buffer in (*stage.reads, *stage.writes)]
+        self.lanes = max(map(target.lanes, moved))
+        self.costs = [
+            Op.by_name[s.op].cost if s.args and not s.index else 0 for s in self.nest.body
+        ]
+        candidates = self.kept if self.nest.scatters else range(len(self.extents))
+        self.vector = min(reversed(candidates), key=self.cycles, default=None)
+        self.across, self.transposed = self.transposition(self.vector)
+
+    def turns(self, axes: Sequence[int] | frozenset[int]) -> int:
+        return math.prod(self.extents[axis] for axis in axes)
+
+    def transposition(self, vector: int | None) -> tuple[int | None, tuple[int, ...]]:
+        """A loop, and the loads contiguous along it, that are worth reading as square tiles."""
+        if vector is None or self.reduced or 2 * self.extents[vector] < self.lanes:
+            return None, ()
+        apart = [
+            p for p, i in self.loads.items() if stride_along(i, vector, self.used) not in (0, 1)
+        ]
+        for axis in self.kept if apart else ():
+            found = tuple(
+                position
+                for position in apart
+                if stride_along(self.loads[position], axis, self.used) == 1
+                and self.nest.body[position].dtype.itemsize >= 4
+            )
+            if 0 < len(found) <= 4 and 2 * self.extents[axis] >= self.lanes:
+                return axis, found
+        return None, ()
+
+    def cycles(self, vector: int | None) -> float:
+        """A rough time for the whole nest, were that loop vectorised."""
+        if vector is None:
+            return self.turns(range(len(self.extents))) * (1 + len(self.nest.body))
+        _, transposed = self.transposition(vector)
+        each = 1 + sum(c for c, used in zip(self.costs, self.used, strict=True) if len(used)) / 2
+        for position, index in self.loads.items():
+            apart = stride_along(index, vector, self.used) not in (0, 1)
+            each += (6 if position in transposed else self.lanes) if apart else 0.5
+        for store in self.nest.stores:
+            apart = stride_along(store.index, vector, self.used) not in (0, 1)
+            each += 1 if store.combine or not apart else 1.5 * self.lanes
+        vectors = self.turns(range(len(self.extents))) // self.extents[vector]
+        vectors *= ceil_div(self.extents[vector], self.lanes)
+        return vectors * each + (16 * self.turns(self.kept) if vector in self.reduced else 0)
+
+    def splits_reduction(self) -> bool:
+        if self.nest.scatters or self.turns(self.reduced) < _LONG_REDUCTION:
+            return False
+        few_long_rows = self.turns(self.kept) < 16 and self.turns(self.reduced) >= 1 << 16
+        mapped = any(not store.combine for store in self.nest.stores)
+        return few_long_rows or (0 in self.reduced and (mapped or self.extents[0] >= 4))
+
+    def shared_loops(self, *, partial: bool) -> list[int]:
+        """The leading loops that are all kept, or else all reduced."""
+        split: list[int] = []
+        for axis in [] if self.nest.scatters else sorted(self.reduced) if partial else self.kept:
+            if self.turns(split) >= _ENOUGH_UNITS or (partial and split and split[-1] != axis - 1):
+                break
+            if axis == self.vector and split and self.extents[axis] < 64 * self.lanes:
+                break
+            split.append(axis)
+            if axis in (self.vector, self.across):
+                break
+        return split
+
+    def unrolled_loops(self, loops: list[int], split: list[int]) -> list[int]:
+        """The innermost of `loops`, while they are short."""
+        unrolled: list[int] = []
+        for axis in reversed(loops):
+            turns = self.turns([axis, *unrolled])
+            if axis == self.vector:
+                continue
+            if axis in split or self.extents[axis] > 7 or turns > _MOST_UNROLLED_TURNS:
+                break
+            if turns * len(self.nest.body) <= _MOST_UNROLLED_STEPS:
+                unrolled.insert(0, axis)
+        return unrolled
+
+    def kept_order(self, loops: list[int], *, partial: bool) -> list[int]:
+        """The vector loop goes innermost, unless many loads would stay in registers outside."""
+        if self.vector is None or self.vector not in loops:
+            return loops
+        others = [axis for axis in loops if axis not in (self.vector, self.across)]
+        if self.across is not None:
+            return [*others, self.across, self.vector]
+        if others and not partial:
+            hoisted = sum(
+                self.turns(self.used[position] & self.reduced)
+                for position in self.loads
+                if self.vector in self.used[position] and others[-1] not in self.used[position]
+            )
+            if 6 <= hoisted <= self.target.registers - 6:
+                return [*others[:-1], self.vector, others[-1]]
+        return [*others, self.vector]
+
+    def scheduled(self, *, partial: bool) -> Scheduled:
+        nest, split = self.nest, self.shared_loops(partial=partial)
+        outer = [axis for axis in self.kept if axis not in split[:-1]]
+        inner = [axis for axis in sorted(self.reduced) if axis not in split[:-1]]
+        unrolled: list[int] = []
+        if nest.scatters:
+            outer, inner = inner + outer, []
+        elif partial:  # Separate accumulators hide the latency of each.
+            unrolled = self.unrolled_loops(outer, split)
+        else:
+            unrolled = self.unrolled_loops(inner, split)
+        outer = self.kept_order([a for a in outer if a not in unrolled], partial=partial)
+        inner = sorted((a for a in inner if a not in unrolled), key=lambda a: a == self.vector)
+
+        chain = self.turns(self.reduced.difference(split[:-1]))
+        run = None
+        if partial:
+            run = _ROWS_IN_A_RUN * (8 * self.lanes if split[-1] == self.vector else 1)
+            chain = chain // self.extents[split[-1]] * min(run, self.extents[split[-1]])
+        wide = chain > _LONGEST_NARROW_SUM * (self.lanes if self.vector in self.reduced else 1)
+
+        partials = {}
+        buffers = list(dict.fromkeys((*self.stage.reads, *self.stage.writes)))
+        stores = []
+        for buffer, index, value, combine, guard in nest.stores:
+            number, dtype = buffers.index(buffer), buffer.dtype
+            sums = combine == "add" and dtype == FLOAT32 and not nest.scatters
+            if partial and combine:
+                buffers[number] = Buffer(buffer.size, FLOAT64 if sums else dtype)
+                partials[buffers[number]] = (buffer, combine)
+            accumulator = FLOAT64 if sums and wide else nest.body[value].dtype
+            copy_size = Size(buffer.size) if partial and combine else None
+            where = number, buffers[number].dtype, sized_index(index), guard
+            stores.append(LoopStore(*where, value, combine, accumulator, copy_size))
+
+        code = LoopCode(
+            len(buffers),
+            tuple(n if axis in unrolled else Size(n) for axis, n in enumerate(self.extents)),
+            sized_body(nest.body, buffers),
+            tuple(stores),
+            *map(tuple, (split, outer, inner, unrolled)),  # type: ignore[arg-type]
+            vector=self.vector,
+            lanes=self.lanes,
+            run=run,
+            across=self.across,
+            transposed=self.transposed,
+            scatters=nest.scatters,
+        )
+        ranged = split[-1] if split else -1
+        return Scheduled(
+            self.stage,
+            code,
+            buffers,
+            self.uses(split),
+            self.turns(split),
+            self.cycles(self.vector),
+            step=self.lanes if ranged in (self.vector, self.across) else 1,
+            partials=partials,
+        )
+
+    def uses(self, split: list[int]) -> dict[Buffer, Use]:
+        found: dict[Buffer, Use] = {}
+        accesses = [*self.nest.loads(), *((s.buffer, s.index) for s in self.nest.stores)]
+        for buffer, index in dict.fromkeys(accesses):
+            use = self.use(buffer, index, split)
+            found[buffer] = found[buffer].joined(use, buffer) if buffer in found else use
+        return found
+
+    def use(self, buffer: Buffer, index: Index, split: list[int]) -> Use:
+        exact = {atom.of: weight for atom, weight in index.terms if atom.kind == AXIS}
+        moving = [a for a in range(len(self.extents)) if stride_along(index, a, self.used) != 0]
+        # A loop that moves the index in any other way than by a plain stride cuts no slices.
+        levels = [(self.extents[a], exact.get(a, -1 if a in moving else 0)) for a in split]
+        return use_of(buffer, levels, index.low, index.high, self.turns(moving))

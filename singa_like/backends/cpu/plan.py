@@ -1,0 +1,153 @@
+"""A compiled graph, and one run of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from singa_like.backends.cpu import _native
+from singa_like.ir.graph import Attrs, Op
+from singa_like.ir.types import Array, DType, Shape
+
+# An arena is leased for one run. There is more than one only while runs overlap.
+_idle_arenas: list[tuple[int, object]] = []
+
+
+def empty(shape: Shape, dtype: DType, strides: Shape | None = None) -> Array:
+    """An aligned array. `strides` are in bytes, and must leave no gaps."""
+    return np.ndarray(shape, dtype, _native.allocate(math.prod(shape) * dtype.itemsize), 0, strides)
+
+
+def release_memory() -> None:
+    _idle_arenas.clear()
+    _native.release_spares()
+
+
+class CheckFailedError(Exception):
+    def __init__(self, number: int, fault: int) -> None:
+        self.number, self.fault = number, fault
+
+
+class View(NamedTuple):
+    """An array in one of a run's operands. Offset and strides are in bytes."""
+
+    operand: int
+    shape: Shape
+    dtype: DType
+    offset: int
+    strides: Shape
+
+
+class HostStep(NamedTuple):
+    op: Op
+    attrs: Attrs
+    operands: Sequence[View]
+    result: View
+
+
+class StageReport(NamedTuple):
+    kernel: int
+    name: str
+    flops: int
+
+
+class KernelReport(NamedTuple):
+    tasks: int
+    memory_bytes: int
+    """What it reads from memory and writes to it, apart from scratch memory."""
+
+
+@dataclass
+class Plan:
+    """A run's operands are the arena, the inputs, and then the `allocations`."""
+
+    steps: Sequence[Array | HostStep]
+    """Native segments, and the host calls between them."""
+    allocations: Sequence[View]
+    overwritable: Mapping[int, int]
+    """The input that an allocation may be, if nobody else can see that input."""
+    outputs: Sequence[int | View]
+    arena_bytes: int
+    scratch: Sequence[tuple[int, int]]
+    """The bytes for each thread, and the most threads, of the kernels that need most."""
+    stages: Sequence[StageReport]
+    kernels: Sequence[KernelReport]
+    libraries: Sequence[object]
+
+
+class Run:
+    """Allocates all that a plan needs, so that `execute` can fail only before it changes anything.
+
+    If the caller gives up `inputs`, those that nothing else refers to may be overwritten.
+    """
+
+    __slots__ = ("_operands", "_outcome", "_plan", "outputs")
+
+    def __init__(self, plan: Plan, inputs: list[Array]) -> None:
+        reused = {
+            number: inputs[source]
+            for number, source in plan.overwritable.items()
+            if _native.is_exclusive(inputs, source)
+        }
+        self._plan = plan
+        self._operands = operands = [None, *inputs]
+        for number, (_, shape, dtype, _, strides) in enumerate(plan.allocations):
+            operands.append(reused[number] if number in reused else empty(shape, dtype, strides))
+        self.outputs: list[Array] = [
+            operands[output] if isinstance(output, int) else self._array(output)  # type: ignore[misc]
+            for output in plan.outputs
+        ]
+        self._outcome = np.zeros(3, np.int64)
+
+    @property
+    def finished(self) -> bool:
+        """Native code sets this, so it is right even if Ctrl-C strikes as `execute` returns."""
+        return bool(self._outcome[0] == len(self._plan.steps))
+
+    def execute(self, threads: int, nanoseconds: Array | None = None) -> None:
+        plan, outcome = self._plan, self._outcome
+        needed = plan.arena_bytes + max([each * min(most, threads) for each, most in plan.scratch])
+        size, arena = _lease_arena(needed)
+        self._operands[0] = arena  # type: ignore[call-overload]
+        try:
+            for step in plan.steps:
+                if isinstance(step, HostStep):
+                    self._call_host(step)
+                    outcome[0] += 1
+                else:
+                    _native.run(
+                        step, self._operands, plan.arena_bytes, threads, outcome, nanoseconds
+                    )
+                    if outcome[1]:
+                        raise CheckFailedError(int(outcome[1]) - 1, int(outcome[2]))
+        finally:
+            self._operands[0] = None
+            _idle_arenas.append((size, arena))
+
+    def _call_host(self, step: HostStep) -> None:
+        with np.errstate(all="ignore"):
+            result = step.op.reference(*map(self._array, step.operands), **step.attrs)
+        self._array(step.result)[...] = result
+
+    def _array(self, view: View) -> Array:
+        memory = self._operands[view.operand]
+        if isinstance(memory, np.ndarray):
+            if view.operand < len(self._operands) - len(self._plan.allocations):
+                return memory
+            memory = memory.ravel("K")
+        return np.ndarray(view.shape, view.dtype, memory, view.offset, view.strides)
+
+
+def _lease_arena(needed: int) -> tuple[int, object]:
+    try:
+        size, arena = _idle_arenas.pop()
+    except IndexError:
+        size, arena = -1, None
+    if size < needed:
+        del arena
+        size, arena = needed, _native.allocate(needed)
+    return size, arena

@@ -1,0 +1,134 @@
+"""The elementwise primitives in LLVM IR, on scalars and vectors alike.
+
+No fast-math flag is ever set: a formula rounds the same way whatever it is fused with.
+"""
+
+import numpy as np
+
+from singa_like.backends.cpu import transcendental
+from singa_like.backends.cpu.builder import Builder, Integer, Value, type_name
+from singa_like.ir.types import FLOAT32, DType
+
+# For float, signed, and unsigned or bool operands.
+_OPCODES = {
+    "add": ("fadd", "add", "add"),
+    "sub": ("fsub", "sub", "sub"),
+    "mul": ("fmul", "mul", "mul"),
+    "div": ("fdiv", "", ""),
+    "and": ("", "and", "and"),
+    "or": ("", "or", "or"),
+    "xor": ("", "xor", "xor"),
+    "shift_right": ("", "ashr", "lshr"),
+    "truncated_divide": ("", "sdiv", "udiv"),
+    "truncated_mod": ("frem", "srem", "urem"),
+    "less": ("fcmp olt", "icmp slt", "icmp ult"),
+    "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
+    "equal": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "not_equal": ("fcmp une", "icmp ne", "icmp ne"),
+}
+_INTRINSICS = {"abs": "fabs", "rint": "roundeven"}
+
+
+def element_of(dtype: DType) -> str:
+    """The LLVM type of `dtype` in a register."""
+    if dtype.kind == "f":
+        return {2: "half", 4: "float", 8: "double"}[dtype.itemsize]
+    return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
+
+
+def memory_element_of(dtype: DType) -> str:
+    return "i8" if dtype.kind == "b" else element_of(dtype)
+
+
+def from_bits(b: Builder, bits: Integer, dtype: DType) -> Value:
+    if isinstance(bits, int):
+        return b.constant(
+            np.array(bits, f"i{dtype.itemsize}").view(dtype).item(), element_of(dtype)
+        )
+    narrow = b.convert("trunc", bits, "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}")
+    return b.convert("bitcast", narrow, element_of(dtype))
+
+
+def apply(b: Builder, op: str, dtype: DType, *args: Value) -> Value:
+    """`dtype` is that of the last operand."""
+    x, kind = args[0], dtype.kind
+    if op == "where":
+        return b.select(*args)
+    if op in ("maximum", "minimum"):
+        return _extreme(b, op, dtype, *args)
+    if op in _OPCODES:
+        opcode = _OPCODES[op]["fi".index(kind) if kind in "fi" else 2]
+        if "cmp" in opcode:
+            return b.compare(opcode, *args)
+        if opcode in ("sdiv", "udiv", "srem", "urem"):
+            return _integer_division(b, opcode, *args)
+        return b.binary("or" if (kind, op) == ("b", "add") else opcode, *args)
+    if kind != "f":
+        return _integer_unary(b, op, kind, x)
+    if op == "negative":
+        return b.pure(f"fneg {x}", x.element, x.lanes)
+    if dtype == FLOAT32 and op in transcendental.FUNCTIONS:
+        return transcendental.FUNCTIONS[op](b, x)
+    return _library_erf(b, x) if op == "erf" else b.intrinsic(_INTRINSICS.get(op, op), *args)
+
+
+def cast(b: Builder, x: Value, source: DType, target: DType) -> Value:
+    element = element_of(target)
+    if source == target:
+        return x
+    if target.kind == "b":
+        return b.compare("fcmp une" if source.kind == "f" else "icmp ne", x, 0)
+    grows = target.itemsize > source.itemsize or source.kind == "b"
+    if source.kind == "f" and target.kind != "f":
+        result = Value(b, "", element, x.lanes)
+        name = f"llvm.fpto{'s' if target.kind == 'i' else 'u'}i.sat.{result.suffix}.{x.suffix}"
+        return b.pure(b.call(name, result.type, x), element, x.lanes)
+    if source.kind == "f":
+        opcode = "fpext" if grows else "fptrunc"
+    elif target.kind == "f":
+        opcode = "sitofp" if source.kind == "i" else "uitofp"
+    else:
+        opcode = ("sext" if source.kind == "i" else "zext") if grows else "trunc"
+    return b.convert(opcode, x, element)
+
+
+def _extreme(b: Builder, op: str, dtype: DType, x: Value, y: Value) -> Value:
+    """NaN wins, from either side."""
+    y_wins = apply(b, "less", dtype, *((x, y) if op == "maximum" else (y, x)))
+    result = b.select(y_wins, y, x)
+    if dtype.kind != "f":
+        return result
+    return b.select(b.compare("fcmp uno", y, y), y, result)
+
+
+def _integer_division(b: Builder, opcode: str, x: Value, y: Value) -> Value:
+    """The processor traps on a zero divisor, and on the least integer over -1."""
+    by_zero = b.compare("icmp eq", y, 0)
+    by_minus_one = b.compare("icmp eq", y, -1) if opcode[0] == "s" else by_zero
+    result = b.binary(opcode, x, b.select(b.binary("or", by_zero, by_minus_one), 1, y))
+    if opcode.endswith("rem"):
+        return result
+    return b.select(by_zero, 0, b.select(by_minus_one, b.binary("sub", 0, x), result))
+
+
+def _integer_unary(b: Builder, op: str, kind: str, x: Value) -> Value:
+    if op == "not":
+        return b.binary("xor", x, -1)
+    negated = b.binary("sub", 0, x)
+    if op == "negative":
+        return negated
+    return b.select(b.compare("icmp slt", x, 0), negated, x) if kind == "i" else x
+
+
+def _library_erf(b: Builder, x: Value) -> Value:
+    """LLVM has no intrinsic for it, so call the C library for each lane."""
+    if x.lanes == 1:
+        return b.pure(b.call("erf", x.type, x), x.element)
+    result = x
+    for lane in range(x.lanes):
+        one = _library_erf(b, b.shuffle(x, x, [lane]))
+        vector = type_name(x.element, x.lanes)
+        result = b.pure(
+            f"insertelement {vector} {result.name}, {one}, i32 {lane}", x.element, x.lanes
+        )
+    return result

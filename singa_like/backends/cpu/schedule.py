@@ -1,0 +1,70 @@
+"""A stage, scheduled: the code that runs a range of it, and what grouping must know about it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from singa_like.backends.cpu.builder import Builder
+from singa_like.compiler.stages import Stage
+from singa_like.ir.kernel import Buffer
+
+
+class Code(Protocol):
+    """A named tuple of plain data. See `sizes`."""
+
+    def emit(self, b: Builder) -> None: ...
+
+
+class Use(NamedTuple):
+    """How a stage's units divide a buffer."""
+
+    slices: int
+    """Cut into this many equal parts, each part of the units touches only that of the buffer."""
+    spread: int
+    """Into how many parts the units can be cut that touch mostly different elements."""
+    nbytes: int
+
+    def joined(self, other: "Use", buffer: Buffer) -> "Use":
+        nbytes = min(self.nbytes + other.nbytes, buffer.nbytes)
+        return Use(math.gcd(self.slices, other.slices), min(self.spread, other.spread), nbytes)
+
+
+@dataclass(eq=False)
+class Scheduled:
+    stage: Stage
+    code: Code
+    buffers: Sequence[Buffer]
+    """The code's arguments."""
+    uses: Mapping[Buffer, Use]
+    units: int
+    cycles: float
+    flops: int = 0
+    step: int = 1
+    """A range takes as long as the next multiple of this many units."""
+    block_cycles: float = 40
+    """What each range costs on top."""
+    owners: int = 0
+    """If not 0, each of this many equal parts of the units must stay within one task."""
+    partials: Mapping[Buffer, tuple[Buffer, str]] = field(default_factory=dict)
+    """Arguments that each task has a copy of; and where and how the copies are then combined."""
+    workspaces: Sequence[Buffer] = ()
+    """Arguments that hold nothing between calls."""
+
+
+def use_of(
+    buffer: Buffer, levels: Sequence[tuple[int, int]], low: int, high: int, count: int
+) -> Use:
+    """For `count` accesses in `[low, high]`, where `levels` are the units' extents and strides."""
+    slices, span = 1, buffer.size
+    for extent, stride in levels:
+        high -= stride * (extent - 1)
+        if stride * extent != span or low < 0 or high >= stride:
+            break
+        slices, span = slices * extent, stride
+    spread = 1
+    for extent, stride in levels:
+        if not stride:
+            break
+        spread *= extent
+    return Use(slices, spread, min(count, buffer.size) * buffer.dtype.itemsize)

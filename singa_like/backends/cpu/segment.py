@@ -1,0 +1,92 @@
+"""Writes kernels and checks as the words that native/runner.h describes."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from singa_like.backends.cpu.grouping import Kernel
+from singa_like.backends.cpu.jit import Function
+from singa_like.backends.cpu.schedule import Scheduled
+from singa_like.compiler.memory import plan_arena
+from singa_like.compiler.stages import NestStage
+from singa_like.ir.kernel import Buffer
+from singa_like.ir.types import Array
+
+SCRATCH = -1
+
+
+class Address(NamedTuple):
+    operand: int
+    offset: int = 0
+    per_unit: int = 0
+    per_task: int = 0
+
+
+class Segment:
+    def __init__(self, addresses: Mapping[Buffer, Address]) -> None:
+        self._addresses = addresses
+        self._words = [0]
+
+    def __bool__(self) -> bool:
+        return self._words[0] > 0
+
+    def words(self) -> Array:
+        return np.array(self._words, np.int64)
+
+    def add_check(self, number: int, fault: Buffer) -> None:
+        self._add([number, 0, 0, 0, 0, 0, *self._addresses[fault]])
+
+    def add_kernel(
+        self, kernel: Kernel, function: Callable[[Scheduled], Function], first_timer: int
+    ) -> int:
+        """Returns the bytes of scratch memory that each thread needs for it."""
+        scratch, scratch_bytes = _plan_scratch(kernel)
+        words = [-1, kernel.units, kernel.task_units, kernel.block_units, scratch_bytes]
+        words.append(len(kernel.members))
+        for timer, member in enumerate(kernel.members, first_timer):
+            address, arguments, _ = function(member)
+            scale = member.units // kernel.units
+            words += [address, scale, len(arguments), len(member.buffers), timer, *arguments]
+            for buffer in member.buffers:
+                place = scratch.get(buffer) or self._addresses[buffer]
+                if buffer in member.partials:
+                    place = place._replace(per_task=buffer.nbytes // kernel.tasks)
+                words += place
+        self._add(words)
+        return scratch_bytes
+
+    def _add(self, words: list[int]) -> None:
+        self._words[0] += 1
+        self._words += [len(words) + 1, *words]
+
+
+def can_overwrite(kernel: Kernel, old: Buffer, new: Buffer) -> bool:
+    """Whether each block is done with its part of `old` when it writes the same part of `new`."""
+    reading = [m for m in kernel.members if old in m.uses]
+    writing = [m for m in kernel.members if new in m.uses]
+    if not reading or not writing or any(out is new for out, _ in writing[0].partials.values()):
+        return False
+    uses = [m.uses[old] for m in reading] + [m.uses[new] for m in writing]
+    if kernel.block_units < kernel.units and any(use.slices % kernel.units for use in uses):
+        return False
+    if reading[-1] is writing[0]:
+        return _overwrites_in_place(writing[0], old, new)
+    return kernel.members.index(reading[-1]) < kernel.members.index(writing[0])
+
+
+def _overwrites_in_place(member: Scheduled, old: Buffer, new: Buffer) -> bool:
+    return isinstance(member.stage, NestStage) and member.stage.can_overwrite(old, new)
+
+
+def _plan_scratch(kernel: Kernel) -> tuple[dict[Buffer, Address], int]:
+    """A local buffer holds one block. Its address slides back so that indices need no change."""
+    per_unit = {buffer: buffer.nbytes // kernel.units for buffer in kernel.local}
+    sizes = {buffer: nbytes * kernel.block_units for buffer, nbytes in per_unit.items()}
+    sizes |= {buffer: buffer.nbytes for member in kernel.members for buffer in member.workspaces}
+    offsets, total = plan_arena(
+        [dict.fromkeys(member.buffers) for member in kernel.members],
+        sizes,
+        lambda step, old, new: _overwrites_in_place(kernel.members[step], old, new),
+    )
+    return {b: Address(SCRATCH, at, -per_unit.get(b, 0)) for b, at in offsets.items()}, total

@@ -1,0 +1,55 @@
+"""What the code generator and the cost model know of the processor."""
+
+import functools
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+from singa_like.ir.types import DType
+
+# Vector bytes and vector registers.
+VECTOR_UNITS = {"avx512": (64, 32), "avx2": (32, 16), "neon": (16, 32), "sse": (16, 16)}
+
+
+class Target(NamedTuple):
+    cpu: str
+    features: str
+    vector_bytes: int
+    registers: int
+    fused_multiply_add: bool
+    cores: int
+    """Of the machine, not of this process: the way work is cut up decides how sums round."""
+    cache_bytes: int
+    """The largest cache that a core has to itself."""
+
+    def lanes(self, dtype: DType) -> int:
+        return self.vector_bytes // max(dtype.itemsize, 4)
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    def shaped_like(self, unit: str) -> "Target":
+        """This processor, tiled as another would be. LLVM legalises any vector width."""
+        vector_bytes, registers = VECTOR_UNITS[unit]
+        return self._replace(vector_bytes=vector_bytes, registers=registers)
+
+
+@functools.cache
+def host() -> Target:
+    features = llvm.get_host_cpu_features()
+    if features.get("avx512bw"):
+        unit = "avx512"
+    elif features.get("avx2"):
+        unit = "avx2"
+    else:
+        unit = "neon" if llvm.get_process_triple().startswith(("aarch64", "arm64")) else "sse"
+    fused = bool(features.get("fma")) or unit == "neon"
+    cpu, cores = llvm.get_host_cpu_name(), os.cpu_count() or 1
+    return Target(cpu, features.flatten(), *VECTOR_UNITS[unit], fused, cores, _second_level_cache())
+
+
+def _second_level_cache() -> int:
+    described = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
+    return int(described.read_text().strip("K\n")) << 10 if described.exists() else 1 << 20

@@ -1,0 +1,43 @@
+"""How many threads kernels run on."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from singa_like.backends.cpu._native import MOST_THREADS
+
+
+def checked_thread_count(count: int) -> int:
+    if not isinstance(count, int) or not 1 <= count <= MOST_THREADS:
+        raise ValueError(f"the number of threads must be from 1 to {MOST_THREADS}, not {count!r}")
+    return count
+
+
+def default_thread_count(root: Path = Path("/")) -> int:
+    """`SINGA_LIKE_NUM_THREADS`, or the cores that affinity and cgroup quotas allow."""
+    if chosen := os.environ.get("SINGA_LIKE_NUM_THREADS"):
+        if not chosen.isdecimal():
+            raise ValueError(f"SINGA_LIKE_NUM_THREADS must be a positive integer, not {chosen!r}")
+        return checked_thread_count(int(chosen))
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, MOST_THREADS, *_quotas(root))
+
+
+def _quotas(root: Path) -> Iterator[int]:
+    """The CPU limits, in cores, of this process's cgroups and their ancestors."""
+    for line in _words(root / "proc/self/cgroup"):
+        controllers, _, path = line.partition(":")[2].partition(":")
+        mount = root / "sys/fs/cgroup" / controllers
+        for group in (Path(path.lstrip("/")), *Path(path.lstrip("/")).parents):
+            files = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+            limit = [word for name in files for word in _words(mount / group / name)]
+            if len(limit) == 2 and limit[0].isdecimal():
+                yield math.ceil(int(limit[0]) / int(limit[1]))
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []

@@ -1,0 +1,100 @@
+"""Dependencies between stages, kept acyclic while stages merge."""
+
+import heapq
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from singa_like.compiler.stages import Stage
+from singa_like.ir.kernel import Buffer
+
+
+class Dag:
+    """Vertices are the stages' numbers. `rank` is always a topological order."""
+
+    def __init__(self, stages: Sequence[Stage]) -> None:
+        self.before: dict[int, set[int]] = {vertex: set() for vertex in range(len(stages))}
+        self.after: dict[int, set[int]] = {vertex: set() for vertex in range(len(stages))}
+        self.rank = list(range(len(stages)))
+        self._merged_into = list(range(len(stages)))
+        last_writer: dict[Buffer, int] = {}
+        for vertex, stage in enumerate(stages):
+            for buffer in (*stage.reads, *stage.writes):
+                if buffer in last_writer:
+                    self._connect(last_writer[buffer], vertex)
+            last_writer.update(dict.fromkeys(stage.writes, vertex))
+
+    def find(self, vertex: int) -> int:
+        """The vertex that `vertex` is now part of."""
+        while self._merged_into[vertex] != vertex:
+            self._merged_into[vertex] = self._merged_into[self._merged_into[vertex]]
+            vertex = self._merged_into[vertex]
+        return vertex
+
+    def require(self, first: int, second: int) -> bool:
+        """Make `second` wait for `first`, unless `first` already waits for `second`."""
+        if self.rank[first] > self.rank[second]:
+            if first in self._between(second, first, self.after):
+                return False
+            self._swap(second, first)
+        self._connect(first, second)
+        return True
+
+    def can_merge(self, first: int, second: int) -> bool:
+        """Whether no other vertex must run between the two."""
+        early, late = sorted((first, second), key=self.rank.__getitem__)
+        onward = self._between(early, late, self.after)
+        return not any(late in self.after[vertex] for vertex in onward)
+
+    def merge(self, kept: int, absorbed: int) -> None:
+        early, late = sorted((kept, absorbed), key=self.rank.__getitem__)
+        self.after[early].discard(late)
+        self.before[late].discard(early)
+        self._swap(early, late)
+        for vertex in self.before.pop(absorbed):
+            self.after[vertex].remove(absorbed)
+            self._connect(vertex, kept)
+        for vertex in self.after.pop(absorbed):
+            self.before[vertex].remove(absorbed)
+            self._connect(kept, vertex)
+        self._merged_into[absorbed] = kept
+
+    def ordered(self, priority: Callable[[int], Any]) -> list[int]:
+        """A topological order that takes the ready vertex of least priority first."""
+        waiting = {vertex: len(before) for vertex, before in self.before.items()}
+        ready = [(priority(vertex), vertex) for vertex, count in waiting.items() if not count]
+        heapq.heapify(ready)
+        order = []
+        while ready:
+            order.append(heapq.heappop(ready)[1])
+            for vertex in self.after[order[-1]]:
+                waiting[vertex] -= 1
+                if not waiting[vertex]:
+                    heapq.heappush(ready, (priority(vertex), vertex))
+        return order
+
+    def _connect(self, first: int, second: int) -> None:
+        self.after[first].add(second)
+        self.before[second].add(first)
+
+    def _between(self, start: int, end: int, edges: Mapping[int, set[int]]) -> Iterator[int]:
+        """The vertices that `edges` lead to from `start`, without passing `end` in rank."""
+        low, high = sorted((self.rank[start], self.rank[end]))
+        unvisited, seen = [start], set()
+        while unvisited:
+            for vertex in edges[unvisited.pop()]:
+                if vertex not in seen and low <= self.rank[vertex] <= high:
+                    seen.add(vertex)
+                    unvisited.append(vertex)
+                    yield vertex
+
+    def _swap(self, early: int, late: int) -> None:
+        """Rank `late` just before `early`, moving only what must move with them."""
+        by_rank = self.rank.__getitem__
+        moved = [
+            *sorted(self._between(late, early, self.before), key=by_rank),
+            late,
+            early,
+            *sorted(self._between(early, late, self.after), key=by_rank),
+        ]
+        for vertex, rank in zip(moved, sorted(map(by_rank, moved)), strict=True):
+            self.rank[vertex] = rank

@@ -1,0 +1,75 @@
+"""Chooses the order of a value's axes in memory, which is also the order of its loops.
+
+A value follows its largest operand, so a layout spreads from the kernels that insist on one, such
+as channels-last convolutions, through the elementwise work between them.
+"""
+
+import math
+from collections.abc import Sequence
+
+from singa_like.ir.graph import Graph, Node
+from singa_like.ir.index import AXIS, DIV, MOD, VALUE, Index
+from singa_like.ir.kernel import Step, axes_used
+from singa_like.ir.types import Shape
+from singa_like.ops.movement import row_major, transpose
+
+
+def requested_orders(graph: Graph) -> dict[Node, Shape]:
+    """The orders that `row_major` hints ask of the values below them."""
+    orders: dict[Node, Shape] = {}
+    for node in reversed(graph.nodes):
+        if node.op is row_major:
+            orders[node.args[0]] = tuple(range(node.ndim))
+        elif node.op is transpose and node in orders:
+            orders[node.args[0]] = tuple(node.attrs["axes"][axis] for axis in orders[node])
+    return orders
+
+
+def natural_order(extents: Shape, body: Sequence[Step]) -> Shape:
+    """The loops, outermost first, in the order that walks the largest loads through memory."""
+    used = axes_used(body)
+    loads = [
+        {axis: abs(_first_move(step.index, axis, used)) for axis in axes}
+        for step, axes in zip(body, used, strict=True)
+        if step.op == "load" and step.index and len(axes) > 1
+    ]
+    loads.sort(key=lambda strides: -math.prod(extents[axis] for axis in strides))
+
+    def belongs_outside(first: int, second: int) -> bool | None:
+        for strides in loads:
+            if strides.get(first) and strides.get(second) and strides[first] != strides[second]:
+                return strides[first] > strides[second]
+        return None
+
+    order: list[int] = []
+    for axis in range(len(extents)):
+        place = len(order)
+        for candidate in reversed(range(len(order))):
+            verdict = belongs_outside(axis, order[candidate])
+            if verdict is False:
+                break
+            if verdict:
+                place = candidate
+        order.insert(place, axis)
+    return tuple(order)
+
+
+def _first_move(index: Index, axis: int, used: Sequence[frozenset[int]]) -> int:
+    """How far `index` moves when loop `axis` takes its first turns."""
+
+    def evaluate(part: Index, turn: int) -> int:
+        total = part.offset
+        for atom, weight in part.terms:
+            if atom.kind in (AXIS, VALUE):
+                moves = atom.of == axis if atom.kind == AXIS else axis in used[atom.of]
+                total += weight * turn * moves
+            else:
+                inner = evaluate(atom.of, turn)
+                if atom.kind in (DIV, MOD):
+                    inner = inner // atom.by if atom.kind == DIV else inner % atom.by
+                total += weight * inner
+        return total
+
+    start = evaluate(index, 0)
+    # A division may take some turns to move at all.
+    return next(filter(None, (evaluate(index, turn) - start for turn in (1, 2, 4, 1 << 20))), 0)

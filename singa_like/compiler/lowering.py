@@ -1,0 +1,269 @@
+"""Turns a graph into stages. A value with no memory of its own is inlined where it is read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from singa_like.compiler.layout import natural_order, requested_orders
+from singa_like.compiler.stages import Guard, HostCall, NestStage, Placement, Stage
+from singa_like.compiler.storage import stored_nodes
+from singa_like.ir.graph import Graph, Node, Op
+from singa_like.ir.index import AXIS, VALUE, Index, axes, axis, flatten
+from singa_like.ir.kernel import Body, Buffer, Nest, Store, axes_used
+from singa_like.ir.types import Shape, TensorType, axis_order, dense_strides, is_dense
+from singa_like.ops.base import Coordinates, Pointwise, View
+from singa_like.ops.indexing import Scatter, safe_row
+from singa_like.ops.movement import concatenate, constant, row_major
+from singa_like.ops.reduction import Reduce
+from singa_like.ops.window import unfold
+
+Rule = Callable[["Lowering", Node], Placement]
+
+
+class NestBuilder:
+    """Collects the body and stores of one nest. It is the `Reader` that pointwise ops see."""
+
+    def __init__(self, lowering: Lowering, extents: Shape) -> None:
+        self.body = Body()
+        self.extents = extents
+        self.at = axes(extents)
+        self._stores: list[Store] = []
+        self._lowering = lowering
+        self._staged: dict[Node, Placement] = {}
+        self._values: dict[tuple[Node, Coordinates, int | None], int] = {}
+
+    def read(self, node: Node, at: Coordinates, guard: int | None = None) -> int:
+        key = (node, at, guard)
+        if key not in self._values:
+            placement = self._lowering.placed.get(node) or self._staged.get(node)
+            if placement is None:
+                self._stage_operand_of(node)
+                assert isinstance(node.op, Pointwise)
+                self._values[key] = node.op.element(self, node, at, guard)
+            else:
+                self._values[key] = self.load(placement, at, guard)
+        return self._values[key]
+
+    def read_or(self, node: Node, at: Coordinates, guard: int | None, fill: float) -> int:
+        if node.size == 0:
+            return self.body.constant(fill, node.dtype)
+        inside = self.body.inside(at, node.shape)
+        if inside is None:
+            return self.read(node, at, guard)
+        clamped = tuple(i.within(extent) for i, extent in zip(at, node.shape, strict=True))
+        value = self.read(node, clamped, self.body.both(guard, inside))
+        step = self.body.steps[value]
+        if fill == 0 and step.op == "load" and step.args == (inside,):
+            return value
+        return self.body.apply("where", inside, value, self.body.constant(fill, node.dtype))
+
+    def offset(self, node: Node, high: int) -> Index:
+        if node.op is constant:
+            return Index((), int(node.attrs["value"]))
+        return Index.of(VALUE, self.read(node, ()), high) if high else Index()
+
+    def load(self, source: Placement, at: Coordinates, guard: int | None = None) -> int:
+        return self.body.load(source.buffer, flatten(at, source.strides) + source.offset, guard)
+
+    def store(
+        self,
+        target: Placement,
+        at: Coordinates,
+        value: int,
+        combine: str | None = None,
+        guard: int | None = None,
+    ) -> None:
+        index = flatten(at, target.strides) + target.offset
+        self._stores.append(Store(target.buffer, index, value, combine, guard))
+
+    def natural_order(self) -> Shape:
+        return natural_order(self.extents, self.body.steps)
+
+    def finish(
+        self,
+        name: str,
+        order: Sequence[int] | None = None,
+        reduced: Iterable[int] = (),
+        *,
+        scatters: bool = False,
+        private: bool = False,
+    ) -> None:
+        """Add the nest to the program, with its loops in `order`."""
+        order = [a for a in (order or range(len(self.extents))) if self.extents[a] > 1]
+        extents = tuple(self.extents[old] for old in order)
+        new = {old: axis(number, extents[number]) for number, old in enumerate(order)}
+        nest = Nest(self.extents, tuple(self.body.steps), tuple(self._stores), scatters=scatters)
+        nest = nest.reindexed(
+            extents,
+            [new.get(old, Index()) for old in range(len(self.extents))],
+            [order.index(old) for old in reduced if old in new],
+        )
+        self._lowering.stages.append(NestStage(name, nest, private=private))
+
+    def stage(self, node: Node, order: Shape | None = None) -> None:
+        """Compute `node` beforehand, for this nest alone."""
+        if node not in self._staged:
+            self._staged[node] = self._lowering.compute(node, order, private=True)
+
+    def _stage_operand_of(self, node: Node) -> None:
+        if node.op is row_major:
+            found = self._lowering.find(node.args[0])
+            if found is None or not found.has(dense_strides(node.shape)):
+                self.stage(node.args[0], tuple(range(node.ndim)))
+        elif node.op is unfold and node.size > node.args[0].size:
+            # Overlapping windows would compute each element several times.
+            base = self._lowering.base_of(node.args[0])
+            if base not in self._lowering.placed and base.op is not row_major:
+                self.stage(base)
+
+
+class Lowering:
+    """Lowers a whole graph on construction.
+
+    `input_strides` are in elements. `replaced` maps an output's number to that of the input that
+    it takes the place of, whose layout it keeps. `rules` lower the ops particular to a back end.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        input_strides: Sequence[Shape],
+        replaced: Mapping[int, int],
+        rules: Mapping[Op, Rule],
+    ) -> None:
+        self.stages: list[Stage] = []
+        self.inputs = [
+            _input_placement(node.type, strides)
+            for node, strides in zip(graph.inputs, input_strides, strict=True)
+        ]
+        self.placed = dict(zip(graph.inputs, self.inputs, strict=True))
+        self._input_buffers = {placement.buffer for placement in self.inputs}
+        self._rules = rules
+        kept = {
+            graph.outputs[output]: axis_order(input_strides[source])
+            for output, source in replaced.items()
+            if graph.outputs[output].shape == graph.inputs[source].shape
+            and is_dense(graph.inputs[source].shape, input_strides[source])
+        }
+        self._orders = requested_orders(graph) | kept
+        stored = stored_nodes(graph)
+        for node in graph.nodes:
+            if node in stored:
+                self.placed[node] = self._lower(node)
+        for number, check in enumerate(graph.checks):
+            self.stages.append(Guard(number, self.placed[check].buffer))
+        self.outputs = [self.placed[node] for node in graph.outputs]
+
+    def nest(self, extents: Shape) -> NestBuilder:
+        return NestBuilder(self, extents)
+
+    @staticmethod
+    def allocate(of: TensorType, order: Sequence[int] | None = None) -> Placement:
+        return Placement(Buffer(of.size, of.dtype), of.shape, dense_strides(of.shape, order))
+
+    def compute(self, node: Node, order: Shape | None, *, private: bool = False) -> Placement:
+        """Write `node`, which is pointwise or has memory already, to a new buffer."""
+        if node.size == 0:
+            return self.allocate(node.type)
+        nest = self.nest(node.shape)
+        value = nest.read(node, nest.at)
+        order = nest.natural_order() if order is None else order
+        result = self.allocate(node.type, order)
+        nest.store(result, nest.at, value)
+        nest.finish(self.base_of(node).op.name, order, private=private)
+        return result
+
+    def base_of(self, node: Node) -> Node:
+        """What lies under the views that end in `node`."""
+        while node not in self.placed and isinstance(node.op, View) and node.op is not row_major:
+            node = node.args[0]
+        return node
+
+    def find(self, node: Node, *, stage: bool = False) -> Placement | None:
+        """Where `node` lies, if it is a strided view of memory; `stage` may compute its base."""
+        nest, base = self.nest(node.shape), self.base_of(node)
+        if base not in self.placed and base.op is not row_major:
+            if not stage:
+                return None
+            nest.stage(base)
+        position = nest.read(node, nest.at)
+        step, used = nest.body.steps[position], axes_used(nest.body.steps)
+        assert step.index is not None
+        strides, moving = [0] * node.ndim, []
+        for atom, weight in step.index.terms:
+            if atom.kind == AXIS:
+                strides[atom.of] = weight
+            elif atom.kind == VALUE and not used[atom.of]:
+                moving.append((atom, weight))
+            else:
+                return None
+        offset, body = Index(tuple(moving), step.index.offset), tuple(nest.body.steps[:position])
+        return Placement(step.detail, node.shape, tuple(strides), offset, body if moving else ())
+
+    def strided(self, node: Node) -> Placement:
+        """`node` as a strided view of memory, computed first if need be."""
+        found = self.find(node, stage=True)
+        return found or self.compute(node, tuple(range(node.ndim)), private=True)
+
+    def _lower(self, node: Node) -> Placement:
+        if node.op in self._rules:
+            return self._rules[node.op](self, node)
+        if isinstance(node.op, Pointwise):
+            return self._alias(node) or self.compute(node, self._orders.get(node))
+        if isinstance(node.op, Reduce):
+            return self._reduce(node, node.op)
+        if isinstance(node.op, Scatter):
+            return self._scatter(node, node.op)
+        if node.op is concatenate:
+            return self._concatenate(node)
+        operands = [self.placed.get(arg) or self.compute(arg, None) for arg in node.args]
+        result = self.allocate(node.type)
+        self.stages.append(HostCall(node, operands, result))
+        return result
+
+    def _alias(self, node: Node) -> Placement | None:
+        """The buffer that `node` is only a rearrangement of, unless that is the caller's."""
+        found = self.find(node) if isinstance(node.op, View) else None
+        if found is None or found.buffer in self._input_buffers or found.offset != Index():
+            return None
+        if node in self._orders and not found.has(dense_strides(node.shape, self._orders[node])):
+            return None
+        whole = found.buffer.size == node.size and is_dense(node.shape, found.strides)
+        return found if whole else None
+
+    def _reduce(self, node: Node, op: Reduce) -> Placement:
+        nest, reduced = self.nest(node.args[0].shape), node.attrs["axes"]
+        value = nest.read(node.args[0], nest.at)
+        order = nest.natural_order()
+        result = self.allocate(node.type, order)
+        kept = tuple(Index() if number in reduced else i for number, i in enumerate(nest.at))
+        nest.store(result, kept, value, op.combine.name)
+        nest.finish(op.name, order, reduced)
+        return result
+
+    def _scatter(self, node: Node, op: Scatter) -> Placement:
+        table, rows, updates = node.args
+        result = self.compute(table, tuple(range(table.ndim)))
+        nest = self.nest(updates.shape)
+        row = safe_row(nest, nest.read(rows, nest.at[: rows.ndim]), table.shape[0])
+        nest.store(result, (row, *nest.at[rows.ndim :]), nest.read(updates, nest.at), op.combine)
+        nest.finish(op.name, reduced=range(rows.ndim), scatters=True)
+        return result
+
+    def _concatenate(self, node: Node) -> Placement:
+        parts = [(part, self.nest(part.shape)) for part in node.args if part.size]
+        values = [nest.read(part, nest.at) for part, nest in parts]
+        order = self._orders.get(node) or max(parts, key=lambda p: p[0].size)[1].natural_order()
+        result, joined = self.allocate(node.type, order), node.attrs["axis"]
+        start = Index()
+        for (part, nest), value in zip(parts, values, strict=True):
+            nest.store(result._replace(offset=start), nest.at, value)
+            nest.finish(node.op.name, order)
+            start += part.shape[joined] * result.strides[joined]
+        return result
+
+
+def _input_placement(of: TensorType, strides: Shape) -> Placement:
+    """An input's buffer starts at its first element, so reversed axes reach below that."""
+    span = 1 + sum(abs(stride) * (n - 1) for n, stride in zip(of.shape, strides, strict=True))
+    return Placement(Buffer(span if of.size else 0, of.dtype), of.shape, strides)

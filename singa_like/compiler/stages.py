@@ -1,0 +1,69 @@
+"""The steps of a lowered program. A back end adds kinds of its own, such as matrix products."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from singa_like.ir.graph import Node
+from singa_like.ir.index import Index
+from singa_like.ir.kernel import Buffer, Nest, Step
+from singa_like.ir.types import Shape
+
+
+class Placement(NamedTuple):
+    """Where a value's elements lie. `offset` may use the run-time scalars that `body` loads."""
+
+    buffer: Buffer
+    shape: Shape
+    strides: Shape
+    offset: Index = Index()
+    body: tuple[Step, ...] = ()
+
+    def has(self, strides: Shape) -> bool:
+        """Whether these are its strides, along the axes where that matters."""
+        return all(
+            n == 1 or a == b for n, a, b in zip(self.shape, self.strides, strides, strict=True)
+        )
+
+
+@dataclass(eq=False)
+class Stage:
+    name: str
+    reads: Sequence[Buffer]
+    writes: Sequence[Buffer]
+
+
+class NestStage(Stage):
+    """A loop nest. A `private` one only prepares an operand for the stage after it."""
+
+    def __init__(self, name: str, nest: Nest, *, private: bool = False) -> None:
+        reads = dict.fromkeys(buffer for buffer, _ in nest.loads())
+        writes = dict.fromkeys(store.buffer for store in nest.stores)
+        super().__init__(name, list(reads), list(writes))
+        self.nest = nest
+        self.private = private
+
+    def can_overwrite(self, old: Buffer, new: Buffer) -> bool:
+        """Whether each element of `new` is written just as the same element of `old` is read."""
+        stores = [store for store in self.nest.stores if store.buffer is new]
+        if len(stores) != 1 or stores[0].combine or self.nest.scatters:
+            return False
+        indices = {index for buffer, index in self.nest.loads() if buffer is old}
+        return (old.size, old.nbytes) == (new.size, new.nbytes) and indices <= {stores[0].index}
+
+
+class HostCall(Stage):
+    """Runs a node's NumPy reference, between two native segments."""
+
+    def __init__(self, node: Node, operands: Sequence[Placement], result: Placement) -> None:
+        super().__init__(node.op.name, [operand.buffer for operand in operands], [result.buffer])
+        self.op, self.attrs = node.op, node.attrs
+        self.operands, self.result = operands, result
+
+
+class Guard(Stage):
+    """Stops the program unless the graph's check `number`, an int64 in `fault`, is zero."""
+
+    def __init__(self, number: int, fault: Buffer) -> None:
+        super().__init__("check", [fault], [])
+        self.number = number
