@@ -1,0 +1,99 @@
+"""Eager mode: NumPy for light work, and a cached one-op plan for heavy work."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from singa_like.backends.cpu.plan import Plan, Run
+from singa_like.device.signature import Signature
+from singa_like.ir.graph import Graph, Node
+from singa_like.ir.types import FLOAT16, Array, Shape
+from singa_like.ops.base import View
+from singa_like.ops.composite import decompose, expand_all
+from singa_like.ops.elementwise import Elementwise
+
+if TYPE_CHECKING:
+    from singa_like.device.device import Device
+
+Runner: TypeAlias = Callable[..., Sequence[Array]]
+
+# Below this many element operations, NumPy is done before a compile could pay for itself.
+_LIGHT_WORK = 1 << 16
+_MOST_LAYOUTS = 16
+
+
+class _Quiet(threading.local):
+    """Runs NumPy with no floating-point warnings, as kernels give none. `errstate` is slower."""
+
+    def __init__(self) -> None:
+        self.run = contextvars.Context().run
+        self.run(np.seterr, all="ignore")
+
+
+_quiet = _Quiet()
+
+
+def runner_for(signature: Signature, device: Device) -> Runner:
+    graph = signature.graph()
+    simple = expand_all(graph, _without_reference)
+    if _is_light(expand_all(simple)):
+        return _interpreter(simple)
+    plans: dict[tuple[Shape, ...], Plan] = {}
+
+    def compiled(*arrays: Array) -> Sequence[Array]:
+        layouts = tuple([array.strides for array in arrays])
+        plan = plans.get(layouts)
+        if plan is None:
+            if len(plans) >= _MOST_LAYOUTS:
+                plans.clear()
+            plan = plans[layouts] = device.compile(graph, arrays, {})
+        run = Run(plan, list(arrays))
+        device.launch(plan, run)
+        return run.outputs
+
+    return compiled
+
+
+def _without_reference(node: Node) -> Graph | None:
+    # NumPy's own float16 ufuncs round just as a widened op does.
+    narrow = any(arg.dtype == FLOAT16 for arg in node.args) and not isinstance(node.op, Elementwise)
+    return decompose(node) if narrow or not node.op.defines("reference") else None
+
+
+def _is_light(graph: Graph) -> bool:
+    work = sum(node.op.work(node) for node in graph.nodes if not isinstance(node.op, View))
+    return work < _LIGHT_WORK
+
+
+def _interpreter(graph: Graph) -> Runner:
+    numbers = {node: number for number, node in enumerate((*graph.inputs, *graph.nodes))}
+    steps = [(_reference(node), [numbers[arg] for arg in node.args]) for node in graph.nodes]
+    outputs = [numbers[node] for node in graph.outputs]
+    if len(steps) == 1 and [*steps[0][1], *outputs] == list(range(len(numbers))):
+        function = steps[0][0]
+        return lambda *arrays: (_quiet.run(function, *arrays),)
+
+    def interpret(*arrays: Array) -> Sequence[Array]:
+        values = list(arrays)
+        for function, args in steps:
+            values.append(function(*[values[arg] for arg in args]))
+        return [values[output] for output in outputs]
+
+    return lambda *arrays: _quiet.run(interpret, *arrays)
+
+
+def _reference(node: Node) -> Callable[..., Any]:
+    function = (
+        functools.partial(node.op.reference, **node.attrs) if node.attrs else node.op.reference
+    )
+    if not node.args:
+        value = _quiet.run(function)
+        return lambda: value
+    # NumPy gives scalars in place of 0-d arrays.
+    return function if node.shape else lambda *arrays: np.asarray(function(*arrays))

@@ -1,0 +1,225 @@
+"""Graph mode: operations wait in a recording, and a flush runs them as one transaction.
+
+Recordings follow a trie of those before them, so an op that comes where it came last time costs one
+lookup, and the place where a recording ends identifies its graph.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+from singa_like.backends.cpu.plan import CheckFailedError, Plan, Run
+from singa_like.device.signature import Signature
+from singa_like.ir.graph import Graph, Node, placeholder
+from singa_like.ir.types import Array, TensorType
+
+if TYPE_CHECKING:
+    from singa_like.device.device import Device
+
+MOST_OPERATIONS = 8192
+_MOST_TRIE_ENTRIES = 1 << 17
+
+
+class Pending:
+    """A recorded value. After its flush it has an `array`, or else a `failure`."""
+
+    __slots__ = ("__weakref__", "array", "failure", "node", "recording")
+    array: Array
+    failure: str
+
+    def __init__(self, node: Node, recording: Recording) -> None:
+        self.node = node
+        self.recording: Recording | None = recording
+
+    def result(self) -> Array:
+        if (recording := self.recording) is not None:
+            recording.flush()
+        if hasattr(self, "failure"):
+            raise RuntimeError(f"this Tensor has no value, because its step failed: {self.failure}")
+        return self.array
+
+
+Value: TypeAlias = Array | Pending
+
+
+class Holder(Protocol):
+    """Something that can be given a new value in place."""
+
+    _value: Value
+
+    def _restore(self, array: Array) -> None: ...
+
+
+class _Place:
+    """A point in the trie: the nodes that the last entry made, and what has followed it."""
+
+    __slots__ = ("next", "nodes", "plans")
+
+    def __init__(self, nodes: tuple[Node, ...] = ()) -> None:
+        self.nodes = nodes
+        self.next: dict[object, _Place] = {}
+        self.plans: dict[object, Plan] = {}
+
+
+class Trie:
+    """Starts afresh when it is full, which drops its plans and unloads their code."""
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self.root, self.entries = _Place(), 0
+
+    def grow(self, entries: int) -> None:
+        self.entries += entries
+        if self.entries > _MOST_TRIE_ENTRIES:
+            self.clear()
+
+
+class Recording:
+    def __init__(self, device: Device, registry: dict[object, Recording]) -> None:
+        self.sequential = False
+        self.operations = 0
+        self._device, self._registry = device, registry
+        self._lock = threading.RLock()
+        self._is_open = True
+        self._place = device.trie.root
+        self._arrays: list[Array] = []
+        self._inputs: list[Node] = []
+        self._input_numbers: dict[int, int] = {}
+        self._results: list[weakref.ref[Pending]] = []
+        self._checks: list[tuple[Node, Callable[[int], Exception]]] = []
+        self._updated: dict[int, tuple[weakref.ref[Holder], int]] = {}
+        self._counters: list[tuple[object, str, object]] = []
+
+    def record(self, signature: Signature, values: Sequence[Value]) -> list[Pending] | None:
+        """None if another thread has just flushed this. Other recordings' values must be known."""
+        with self._lock:
+            if not self._is_open:
+                return None
+            try:
+                args = [
+                    value.node
+                    if type(value) is Pending and value.recording is self
+                    else self._inputs[self._input(value)]
+                    for value in values
+                ]
+                key = (signature, *args)
+                self._place = self._place.next.get(key) or self._extend(
+                    key, signature.node(args).results()
+                )
+                results = [Pending(node, self) for node in self._place.nodes]
+                self._results += map(weakref.ref, results)
+            except KeyboardInterrupt as interrupt:
+                self.abandon(interrupt)
+                raise
+            self.operations += 1
+            return results
+
+    def require_zero(self, fault: Pending, error: Callable[[int], Exception]) -> bool:
+        """False if it is too late, as `fault` has been computed."""
+        with self._lock:
+            if self._is_open:
+                self._checks.append((fault.node, error))
+            return self._is_open
+
+    def will_update(self, holder: Holder) -> None:
+        """Keep `holder`'s value, to restore it if the flush fails."""
+        old = holder._value
+        if type(old) is Pending and (old.recording is not None or hasattr(old, "failure")):
+            return
+        with self._lock:
+            if self._is_open:
+                self._updated[id(holder)] = (weakref.ref(holder), self._input(old))
+
+    def will_change(self, owner: object, name: str) -> None:
+        """Keep an attribute, such as a step count, to restore it if the flush fails."""
+        self._counters.append((owner, name, getattr(owner, name)))
+
+    def flush(self) -> None:
+        with self._lock:
+            if not self._is_open:
+                return
+            run = None
+            try:
+                live = [pending for ref in self._results if (pending := ref()) is not None]
+                if live or self._checks:
+                    plan = self._plan(live)
+                    run = Run(plan, self._arrays)
+                    self._device.launch(plan, run)
+                self._publish(live, run)
+            except CheckFailedError as failed:
+                error = self._checks[failed.number][1](failed.fault)
+                self.abandon(error)
+                raise error from None
+            except BaseException as error:
+                if run is not None and run.finished:
+                    self._publish(live, run)
+                else:
+                    self.abandon(error)
+                raise
+
+    def abandon(self, cause: BaseException) -> None:
+        """Undo the in-place updates and counts. Any other recorded value is lost."""
+        with self._lock:
+            if not self._is_open:
+                return
+            for ref, number in self._updated.values():
+                if (holder := ref()) is not None and self._holds(holder):
+                    holder._restore(self._arrays[number])
+            for owner, name, value in reversed(self._counters):
+                setattr(owner, name, value)
+            for pending in filter(None, (result() for result in self._results)):
+                pending.failure, pending.recording = repr(cause), None
+            self._close()
+
+    def _holds(self, holder: Holder) -> bool:
+        return type(holder._value) is Pending and holder._value.recording is self
+
+    def _publish(self, live: Sequence[Pending], run: Run | None) -> None:
+        for pending, array in zip(live, run.outputs if run else (), strict=True):
+            pending.array, pending.recording = array, None
+        self._close()
+
+    def _close(self) -> None:
+        self._is_open, self._arrays = False, []
+        if self._registry.get(self._device) is self:
+            del self._registry[self._device]
+
+    def _input(self, value: Value) -> int:
+        array: Array = value.result() if type(value) is Pending else value  # type: ignore[assignment]
+        number = self._input_numbers.get(id(array))
+        if number is None:
+            key = (array.shape, array.dtype, array.strides)
+            self._place = self._place.next.get(key) or self._extend(
+                key, (placeholder(TensorType(array.shape, array.dtype)),)
+            )
+            self._inputs += self._place.nodes
+            self._arrays.append(array)
+            number = self._input_numbers[id(array)] = len(self._arrays) - 1
+        return number
+
+    def _extend(self, key: object, nodes: tuple[Node, ...]) -> _Place:
+        self._device.trie.grow(len(nodes))
+        return self._place.next.setdefault(key, _Place(nodes))
+
+    def _plan(self, live: Sequence[Pending]) -> Plan:
+        outputs = tuple([pending.node for pending in live])
+        updates: list[Any] = []
+        for ref, number in self._updated.values():
+            if (holder := ref()) is not None and self._holds(holder):
+                updates.append((holder._value.node, number))  # type: ignore[union-attr]
+        checks = tuple([node for node, _ in self._checks])
+        key = (outputs, tuple(updates), checks, self.sequential)
+        plan = self._place.plans.get(key)
+        if plan is None:
+            numbers = {node: number for number, node in enumerate(outputs)}
+            replaced = {numbers[node]: number for node, number in updates}
+            graph = Graph(self._inputs, outputs, checks)
+            plan = self._device.compile(graph, self._arrays, replaced, sequential=self.sequential)
+            self._place.plans[key] = plan
+            self._device.trie.grow(len(plan.stages))
+        return plan

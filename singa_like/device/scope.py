@@ -1,0 +1,58 @@
+"""What each thread is in the middle of."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from singa_like.device.recording import Recording
+
+
+class Scope:
+    training_by_default = False
+    """The mode of threads that are in no layer with a mode of its own."""
+
+    def __init__(self) -> None:
+        self.buffering = False
+        self.recordings: dict[object, Recording] = {}
+        """For each device, the operations that have not run yet."""
+        self.has_recorded = False
+        self.gradients: bool | None = None
+        """False in `no_grad`, True in `enable_grad`."""
+        self.constants: Container[int] = ()
+        """The ids of parameters that no gradient is recorded for."""
+        self.training: bool | None = None
+        self.layers: list[Any] = []
+        """The layers being called, outermost first."""
+        self.in_module = False
+
+    @property
+    def is_training(self) -> bool:
+        return Scope.training_by_default if self.training is None else self.training
+
+    def flush(self) -> None:
+        for recording in list(self.recordings.values()):
+            recording.flush()
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.scope = Scope()
+
+
+current = _PerThread()
+
+
+@contextmanager
+def scoped(**settings: Any) -> Iterator[None]:
+    """Changes the calling thread's scope for a while."""
+    attributes = vars(current.scope)
+    before = {name: attributes[name] for name in settings}
+    try:
+        attributes.update(settings)
+        yield
+    finally:
+        attributes.update(before)

@@ -1,0 +1,87 @@
+"""An op with its attributes and operand types: all that is worked out once and then looked up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from singa_like.ir.graph import INPUT, Attrs, Graph, Node, Op, Types, placeholder
+from singa_like.ops.composite import Call, operand_gradients
+
+_MOST_SIGNATURES = 1 << 14
+
+
+class Pullback(NamedTuple):
+    """Computes the gradients of the operands numbered `targets`, from `dy` and the saved values."""
+
+    call: Signature
+    saved: tuple[int, ...]
+    """Positions among the operands followed by the results."""
+    targets: tuple[int, ...]
+
+
+class Signature:
+    __slots__ = ("attrs", "op", "operands", "pullbacks", "runners", "types")
+
+    def __init__(self, op: Op, operands: Types, attrs: Attrs) -> None:
+        self.op, self.operands, self.attrs = op, operands, attrs
+        self.types = op.result_types(operands, attrs)
+        self.runners: dict[object, Callable[..., Sequence[Any]]] = {}
+        self.pullbacks: dict[tuple[bool, ...], Pullback | None] = {}
+
+    @staticmethod
+    def of_graph(name: str, graph: Graph) -> Signature:
+        return Signature(Call(name, graph), tuple(node.type for node in graph.inputs), {})
+
+    def node(self, args: Sequence[Node]) -> Node:
+        return Node(self.op, tuple(args), self.attrs, self.types)
+
+    def graph(self) -> Graph:
+        inputs = [placeholder(operand) for operand in self.operands]
+        return Graph(inputs, self.node(inputs).results())
+
+    def pullback(self, wanted: tuple[bool, ...]) -> Pullback | None:
+        """None if no gradient reaches any of the `wanted` operands."""
+        if wanted not in self.pullbacks:
+            self.pullbacks[wanted] = (
+                self._trace(wanted) if self.types[0].dtype.kind == "f" else None
+            )
+        return self.pullbacks[wanted]
+
+    def _trace(self, wanted: tuple[bool, ...]) -> Pullback | None:
+        operands = [placeholder(operand) for operand in self.operands]
+        dy, y = placeholder(self.types[0]), _Results(self.types)
+        found = operand_gradients(self.node(operands), dy, y)
+        gradients = {n: dx for n, dx in enumerate(found) if wanted[n] and dx is not None}
+        if not gradients:
+            return None
+        live = Graph((), gradients.values()).live
+        saved = {n: node for n, node in enumerate((*operands, *y.results())) if node in live}
+        graph = Graph([dy, *saved.values()], gradients.values())
+        call = Signature.of_graph(f"{self.op.name} gradient", graph)
+        return Pullback(call, tuple(saved), tuple(gradients))
+
+
+class _Results(Node):
+    """A placeholder for each result of an op, to show which of them its gradient needs."""
+
+    def __init__(self, types: Types) -> None:
+        super().__init__(INPUT, (), {}, types[:1])
+        self._others = [placeholder(other) for other in types[1:]]
+
+    def result(self, number: int) -> Node:
+        return self._others[number - 1] if number else self
+
+    def results(self) -> tuple[Node, ...]:
+        return (self, *self._others)
+
+
+known: dict[tuple[Any, ...], Signature] = {}
+"""By any key that starts with what makes the signature."""
+
+
+def remember(key: tuple[Any, ...], signature: Signature) -> Signature:
+    if len(known) >= _MOST_SIGNATURES:
+        known.clear()
+    known[key] = signature
+    return signature

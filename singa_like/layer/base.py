@@ -1,0 +1,187 @@
+"""The Layer: lazy weights, modes, and the names of what it holds."""
+
+from __future__ import annotations
+
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+from singa_like.device import Device, resolve
+from singa_like.device.scope import current, scoped
+from singa_like.ir.types import Array, DType, Shape, dense_strides
+from singa_like.tensor import Tensor
+from singa_like.tensor.promotion import as_array
+
+
+class Layer:
+    """Subclasses define `forward`, and `initialize` if they have weights.
+
+    Layers and parameters held as attributes, also inside lists, tuples and dicts, belong to it.
+    """
+
+    state_names: ClassVar[Sequence[str]] = ()
+    """Attributes that are saved with the parameters but not trained."""
+
+    _mode: bool | None = None
+    _is_initialized = False
+    _is_registered = False
+    _adopted: Sequence[weakref.ref[Layer]] = ()
+    _unnamed = True
+
+    def initialize(self, *inputs: Any, **options: Any) -> None:
+        """Runs once, before the first `forward`, and makes the weights."""
+
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} defines no forward")
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        scope = current.scope
+        surrounding = scope.training
+        if self._mode is not None:
+            scope.training = self._mode
+        scope.layers.append(self)
+        try:
+            if not self._is_initialized:
+                self._build_now(self.initialize, *inputs, **options)
+            result = self.forward(*inputs, **options)
+        finally:
+            scope.layers.pop()
+            scope.training = surrounding
+        if not self._is_registered:
+            self._register_with(scope.layers)
+        return result
+
+    @property
+    def training(self) -> bool:
+        return current.scope.is_training if self._mode is None else self._mode
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        self._mode = bool(mode)
+
+    def train(self, mode: bool = True) -> Self:
+        """From now on this layer has its own mode, and no longer follows the surrounding one."""
+        self.training = mode
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def register_layers(self, *layers: Layer) -> None:
+        """For layers that no attribute holds."""
+        vars(self).setdefault("layers_registered", []).extend(layers)
+
+    def get_params(self) -> dict[str, Tensor]:
+        """The parameters themselves, by their dotted names."""
+        return {name: t for name, t in self._tensors() if t._is_parameter}
+
+    def get_states(self) -> dict[str, Tensor]:
+        """The present values of the parameters and running statistics, which training leaves alone."""
+        return {name: t.detach() for name, t in self._tensors()}
+
+    def set_params(self, values: Mapping[str, Tensor | Array]) -> None:
+        _set_all("set_params", self.get_params(), values)
+
+    def set_states(self, values: Mapping[str, Tensor | Array]) -> None:
+        _set_all("set_states", dict(self._tensors()), values)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k not in ("_adopted", "_is_registered")}
+
+    def _build_now(self, build: Callable[..., None], *args: Any, **options: Any) -> None:
+        # Never buffered, so that the first step's graph is the same as the second's.
+        with scoped(buffering=False, gradients=False):
+            build(*args, **options)
+        self._is_initialized = True
+        constants = current.scope.constants
+        if isinstance(constants, set):
+            constants.update(id(t) for _, t in self._tensors())
+
+    def _register_with(self, callers: Sequence[Layer]) -> None:
+        """Make sure that a checkpoint of the outermost caller holds this layer's state."""
+        self._is_registered = True
+        if not callers:
+            self._name_tensors()
+        elif any(True for _ in self._tensors()):
+            holders = (callers[-1], callers[0])
+            if not any(part is self for holder in holders for _, part in holder._parts()):
+                # Weakly, so that a layer made anew in each call does not pile up.
+                alive = [ref for ref in callers[-1]._adopted if ref() is not None]
+                callers[-1]._adopted = [*alive, weakref.ref(self)]
+            callers[0]._unnamed = True
+
+    def _name_tensors(self) -> None:
+        self._unnamed = False
+        for name, tensor in self._tensors():
+            tensor.name = name
+
+    def _tensors(self) -> Iterator[tuple[str, Tensor]]:
+        return ((name, part) for name, part in self._parts() if isinstance(part, Tensor))
+
+    def _parts(self) -> Iterator[tuple[str, Layer | Tensor]]:
+        """Each layer, parameter and statistic within this, once, under its first name."""
+        seen = {id(self)}
+        unvisited = self._members("")
+        while unvisited:
+            name, value = unvisited.pop()
+            if id(value) in seen:
+                continue
+            seen.add(id(value))
+            if isinstance(value, Layer | Tensor):
+                yield name, value
+                unvisited += value._members(f"{name}.") if isinstance(value, Layer) else ()
+            else:
+                items = value.items() if isinstance(value, dict) else enumerate(value)
+                unvisited += [(f"{name}.{k}", item) for k, item in items if _is_part(item)][::-1]
+
+    def _members(self, prefix: str) -> list[tuple[str, Any]]:
+        """Last first."""
+        members = [
+            (prefix + name, value)
+            for name, value in vars(self).items()
+            if _is_part(value) or (name in self.state_names and isinstance(value, Tensor))
+        ]
+        counts: Counter[str] = Counter()
+        for layer in [ref() for ref in self._adopted]:
+            if layer is not None:
+                kind = type(layer).__name__
+                members.append((f"{prefix}{kind}_{counts[kind]}", layer))
+                counts[kind] += 1
+        return members[::-1]
+
+
+def parameter(
+    shape: Shape, like: Tensor | None, fill: float = 0, order: Shape | None = None
+) -> Tensor:
+    """A weight on the device of `like`, with its dtype if that is floating-point."""
+    device: Device = resolve(None if like is None else like.device)
+    dtype: DType | None = like.dtype if like is not None and like.dtype.kind == "f" else None
+    weight = Tensor((), device, dtype, stores_grad=True)
+    strides = tuple(stride * weight.dtype.itemsize for stride in dense_strides(shape, order))
+    weight._restore(device.array(fill, shape, weight.dtype, strides))
+    return weight
+
+
+def _is_part(value: object) -> bool:
+    if isinstance(value, Tensor):
+        return value._is_parameter
+    return isinstance(value, Layer | list | tuple | dict)
+
+
+def _set_all(
+    action: str, targets: Mapping[str, Tensor], values: Mapping[str, Tensor | Array]
+) -> None:
+    """All of `values` or, if any does not fit, none."""
+    faults = []
+    for name, value in values.items():
+        shape = value.shape if isinstance(value, Tensor) else as_array(value).shape
+        if name not in targets:
+            faults.append(f"there is no {name}")
+        elif shape != targets[name].shape:
+            faults.append(f"{name} has shape {targets[name].shape}, not {shape}")
+    if faults:
+        hint = "" if targets else " (weights are made by the first call, or by compile)"
+        raise ValueError(f"{action}: {'; '.join(faults)}{hint}")
+    for name, value in values.items():
+        targets[name].copy_from(value)

@@ -1,0 +1,84 @@
+"""Layers made of matrices."""
+
+import math
+
+from singa_like import autograd
+from singa_like.layer.base import Layer, parameter
+from singa_like.layer.sizes import positive, require_axes
+from singa_like.tensor import Tensor
+
+
+class Linear(Layer):
+    """`Linear(out)` or `Linear(in, out)`, over the last axis. `W` is (in, out)."""
+
+    W: Tensor
+    b: Tensor | None
+
+    def __init__(self, *sizes: int, bias: bool = True) -> None:
+        if len(sizes) in (2, 3) and isinstance(sizes[-1], bool):
+            bias, sizes = bool(sizes[-1]), sizes[:-1]
+        if len(sizes) not in (1, 2):
+            raise TypeError(f"Linear takes (out) or (in, out), not {sizes}")
+        self.out_features, self.bias = positive("Linear", sizes)[-1], bias
+        if len(sizes) == 2:
+            self._build_now(self._build, sizes[0])
+
+    def initialize(self, x: Tensor) -> None:
+        self._build(require_axes("Linear", x, 1).shape[-1], x)
+
+    def _build(self, inputs: int, like: Tensor | None = None) -> None:
+        spread = math.sqrt(2 / (inputs + self.out_features))
+        self.W = parameter((inputs, self.out_features), like).gaussian(0, spread)
+        self.b = parameter((self.out_features,), like) if self.bias else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return autograd.linear(x, self.W, self.b)
+
+
+class Embedding(Layer):
+    """Looks integers up in `W`, which is (input_dim, output_dim) and standard normal at first."""
+
+    W: Tensor
+
+    def __init__(self, input_dim: int, output_dim: int) -> None:
+        self._build_now(self._build, positive("Embedding", (input_dim, output_dim)))
+
+    def _build(self, shape: tuple[int, ...], like: Tensor | None = None) -> None:
+        self.W = parameter(shape, like).gaussian(0, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return autograd.embedding(x, self.W)
+
+
+class MultiHeadAttention(Layer):
+    """Attention on (batch, steps, width), within `x` or from `x` to `context`.
+
+    A bool `mask`, which broadcasts to (batch, heads, queries, keys), marks the keys to see.
+    """
+
+    def __init__(self, heads: int, causal: bool = False, bias: bool = True) -> None:
+        (self.heads,), self.causal, self.bias = (
+            positive("MultiHeadAttention", (heads,)),
+            causal,
+            bias,
+        )
+
+    def initialize(self, x: Tensor, *_: Tensor | None, **__: Tensor | None) -> None:
+        width = require_axes("MultiHeadAttention", x, 3, exactly=True).shape[-1]
+        if width % self.heads:
+            raise ValueError(f"MultiHeadAttention: {self.heads} heads do not divide width {width}")
+        self.query, self.key, self.value, self.out = (
+            Linear(width, bias=self.bias) for _ in range(4)
+        )
+
+    def forward(
+        self, x: Tensor, context: Tensor | None = None, mask: Tensor | None = None
+    ) -> Tensor:
+        context = x if context is None else context
+        q, k, v = self.query(x), self.key(context), self.value(context)
+        mixed = autograd.attention(*map(self._by_head, (q, k, v)), mask, self.causal)  # type: ignore[call-arg]
+        return self.out(mixed.transpose((0, 2, 1, 3)).reshape(q.shape))  # type: ignore[no-any-return]
+
+    def _by_head(self, x: Tensor) -> Tensor:
+        batch, steps, width = require_axes("MultiHeadAttention", x, 3, exactly=True).shape
+        return x.reshape((batch, steps, self.heads, width // self.heads)).transpose((0, 2, 1, 3))

@@ -1,0 +1,22 @@
+"""Checks of what layers are given."""
+
+from collections.abc import Sequence
+
+from singa_like.ir.types import Shape, as_integers
+from singa_like.tensor import Tensor
+from singa_like.tensor.promotion import require_tensor
+
+
+def positive(layer: str, sizes: int | Sequence[int]) -> Shape:
+    found = as_integers(sizes)
+    if min(found, default=0) < 1:
+        raise ValueError(f"{layer}: sizes must be positive, not {sizes}")
+    return found
+
+
+def require_axes(layer: str, x: Tensor, count: int, *, exactly: bool = False) -> Tensor:
+    require_tensor(x)
+    if x.ndim() < count or (exactly and x.ndim() > count):
+        wanted = f"{count}" if exactly else f"at least {count}"
+        raise ValueError(f"{layer}({x._type}): the input must have {wanted} axes")
+    return x

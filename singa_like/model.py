@@ -1,0 +1,5 @@
+"""The name that SINGA has given the Module since its release 3.1."""
+
+from singa_like.module import Module as Model
+
+__all__ = ["Model"]

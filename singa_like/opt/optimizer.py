@@ -1,0 +1,183 @@
+"""What all optimizers share: state for each parameter, and the update as one atomic op."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from singa_like import autograd
+from singa_like.device import Device
+from singa_like.device.recording import Value
+from singa_like.device.scope import current
+from singa_like.device.signature import Signature, known, remember
+from singa_like.ir.graph import Graph, Node, placeholder
+from singa_like.ir.types import FLOAT32, FLOAT64, TensorType, promote
+from singa_like.ops.elementwise import to
+from singa_like.tensor import Tensor
+from singa_like.tensor.promotion import require_tensor
+
+
+class _State:
+    __slots__ = ("_owner", "of", "slots", "steps")
+
+    def __init__(self, parameter: Tensor, owner: weakref.ref[Tensor]) -> None:
+        self._owner = owner
+        self.of = parameter._type
+        self.slots: dict[str, Tensor] = {}
+        self.steps = 0
+
+
+class Optimizer:
+    """A subclass gives `numbers`, `slot_names` and `rule`.
+
+    Hyperparameters are plain attributes. They reach the kernels as run-time inputs, so changing one
+    takes effect on the next step and compiles nothing.
+    """
+
+    fractions: ClassVar[Sequence[str]] = ()
+    """The hyperparameters that must lie in [0, 1)."""
+
+    def __init__(self, lr: float, **others: float) -> None:
+        for name, value in {"lr": lr, **others}.items():
+            if not isinstance(value, int | float | np.number):
+                raise TypeError(f"{type(self).__name__}: {name} must be a number, not {value!r}")
+            if not value >= 0 or (name in self.fractions and value >= 1):
+                allowed = "in [0, 1)" if name in self.fractions else "at least 0"
+                raise ValueError(f"{type(self).__name__}: {name} must be {allowed}, not {value}")
+        self.lr = lr
+        self.step_counter = 0
+        self._states: dict[int, _State] = {}
+
+    def numbers(self, step: int) -> dict[str, float]:
+        """What `rule` needs for a parameter's update number `step`, counted from 1."""
+        raise NotImplementedError
+
+    def slot_names(self) -> Sequence[str]:
+        """The values, zero at first, that are kept for each parameter."""
+        raise NotImplementedError
+
+    @staticmethod
+    def rule(
+        p: Node, g: Node, slots: Sequence[Node], numbers: Mapping[str, Node]
+    ) -> Sequence[Node]:
+        """The new parameter and the new slots."""
+        raise NotImplementedError
+
+    @property
+    def lr_value(self) -> float:
+        return self.lr
+
+    def __call__(self, loss: Tensor, params: Iterable[Tensor] | None = None) -> None:
+        self.backward_and_update(loss, params)
+
+    def backward_and_update(self, loss: Tensor, params: Iterable[Tensor] | None = None) -> None:
+        """One step, on every parameter that `loss` reaches, or on those of them in `params`."""
+        pairs = list(autograd.backward(loss))
+        if params is not None:
+            chosen = list(params.values() if isinstance(params, Mapping) else params)
+            require_tensor(*chosen)
+            ids = set(map(id, chosen))
+            pairs = [pair for pair in pairs if id(pair[0]) in ids]
+        if not pairs:
+            raise RuntimeError(
+                f"{type(self).__name__}: the loss depends on no parameter"
+                f"{'' if params is None else ' among params'}. Was it computed in evaluation mode, "
+                "under no_grad(), or from detached values?"
+            )
+        self._record_update(loss.device, pairs, counts_step=True)
+        # A gradient that nothing holds at the flush never needs memory of its own.
+        del pairs
+        self._end_step()
+
+    def update(self, param: Tensor, grad: Tensor) -> None:
+        """Update one parameter. Call `step` after the last."""
+        require_tensor(param, grad)
+        if grad._type != param._type or grad.device is not param.device:
+            raise ValueError(
+                f"update: a {grad._type} gradient does not fit a {param._type} parameter"
+            )
+        waits = param.device.defers([param._value, grad._value])
+        self._record_update(param.device, [(param, grad)], counts_step=False)
+        if not waits:
+            param.device.Sync()
+
+    def apply(self, name: str, param: Tensor, grad: Tensor) -> None:
+        self.update(param, grad)
+
+    def step(self) -> None:
+        for recording in current.scope.recordings.values():
+            recording.will_change(self, "step_counter")
+        self.step_counter += 1
+        self._end_step()
+
+    @staticmethod
+    def _end_step() -> None:
+        if not current.scope.buffering:
+            current.scope.flush()
+
+    def _record_update(
+        self, device: Device, pairs: Sequence[tuple[Tensor, Tensor]], *, counts_step: bool
+    ) -> None:
+        """Recorded in eager mode too, which makes it one pass over memory, and all or nothing."""
+        names = self.slot_names()
+        states = [self._state(parameter, names) for parameter, _ in pairs]
+        numbers = {steps: self.numbers(steps + 1) for steps in {state.steps: 0 for state in states}}
+        ages = {steps: position for position, steps in enumerate(numbers)}
+        values: list[Value] = [
+            np.array(n, FLOAT64) for age in numbers.values() for n in age.values()
+        ]
+        targets: list[Tensor] = []
+        for (parameter, gradient), state in zip(pairs, states, strict=True):
+            kept = [parameter, *map(state.slots.__getitem__, names)]
+            values += [gradient._value, *[tensor._value for tensor in kept]]
+            targets += kept
+        layout = tuple([(state.of, ages[state.steps]) for state in states])
+        key = (self.rule, tuple(numbers[states[0].steps]), len(names), layout)
+        signature = known.get(key) or remember(key, _trace(*key))
+        results = device.record(signature, values)
+        recording = device.recording()
+        try:
+            for tensor, result in zip(targets, results, strict=True):
+                tensor._assign(result)
+            for state in states:
+                recording.will_change(state, "steps")
+                state.steps += 1
+            recording.will_change(self, "step_counter")
+            self.step_counter += counts_step
+        except KeyboardInterrupt as interrupt:
+            recording.abandon(interrupt)
+            raise
+
+    def _state(self, parameter: Tensor, names: Sequence[str]) -> _State:
+        states, key = self._states, id(parameter)
+        state = states.get(key)
+        if state is None or state.of != parameter._type:
+            forget = weakref.ref(parameter, lambda _: states.pop(key, None))
+            state = states[key] = _State(parameter, forget)
+        for name in names:
+            if name not in state.slots:
+                state.slots[name] = parameter._zeros_in_own_layout(
+                    promote(parameter.dtype, FLOAT32)
+                )
+        return state
+
+
+def _trace(
+    rule: Any, names: Sequence[str], slot_count: int, layout: Sequence[tuple[TensorType, int]]
+) -> Signature:
+    """Half-precision parameters are updated, and keep their slots, in float32."""
+    number = TensorType((), FLOAT64)
+    ages = [{name: placeholder(number) for name in names} for _ in {age for _, age in layout}]
+    inputs, outputs = [node for numbers in ages for node in numbers.values()], []
+    for of, age in layout:
+        wide = promote(of.dtype, FLOAT32)
+        g, p = placeholder(of), placeholder(of)
+        slots = [placeholder(of._replace(dtype=wide)) for _ in range(slot_count)]
+        numbers = {name: to(node, wide) for name, node in ages[age].items()}
+        new_p, *new_slots = rule(to(p, wide), to(g, wide), slots, numbers)
+        inputs += [g, p, *slots]
+        outputs += [to(new_p, of.dtype), *new_slots]
+    return Signature.of_graph("update", Graph(inputs, outputs))

@@ -1,0 +1,120 @@
+"""Reverse-mode differentiation along the tape."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from singa_like.device.recording import Value
+from singa_like.device.signature import Signature, known, remember
+from singa_like.ir.graph import Graph, Node, placeholder
+from singa_like.ops.elementwise import add
+from singa_like.ops.movement import full
+from singa_like.tensor.base import Creator, T, TensorBase
+
+V = TypeVar("V")
+
+
+def leaf_gradients(y: T, dy: T | None, *, retain_graph: bool = False) -> list[tuple[T, T]]:
+    """Each Tensor without history that `y` depends on and that requires a gradient, with that."""
+    device = y.device
+    if dy is not None and (dy._type != y._type or dy.device is not device):
+        raise ValueError(f"backward: dy is {dy._type} on {dy.device}; y is {y._type} on {device}")
+    if y.creator is None:
+        ones = y._from_array(device.array(1, y.shape, y.dtype))
+        return [(y, ones if dy is None else dy)] if y.requires_grad else []
+    tape = _Tape(y.creator)
+    seeds = [] if dy is None else [dy._value]
+    if device.defers([y._value, *seeds]):
+        saved = [value for entry in tape.entries for value in entry.saved or ()]
+        gradients: Sequence[Value] = device.record(tape.signature(bool(seeds)), saved + seeds)
+        for entry in () if retain_graph else tape.entries:
+            _release(entry)
+    else:
+
+        def run(signature: Signature, values: Sequence[Value]) -> Sequence[Value]:
+            return device.execute(signature, values)
+
+        def saved_values() -> Iterator[Sequence[Value]]:
+            for entry in tape.entries:
+                yield entry.saved or ()
+                if not retain_graph:
+                    _release(entry)
+
+        seed = seeds[0] if seeds else device.array(1, y.shape, y.dtype)
+        gradients = tape.propagate(seed, saved_values(), run)
+    return [
+        (leaf, y._wrap(gradient, of, device))  # type: ignore[misc]
+        for leaf, of, gradient in zip(tape.leaves, tape.leaf_types, gradients, strict=True)
+    ]
+
+
+def _release(entry: Creator) -> None:
+    entry.saved, entry.parents = None, []
+
+
+class _Tape:
+    """The entries that lead to one Tensor, latest first."""
+
+    def __init__(self, last: Creator) -> None:
+        found, unvisited = {last}, [last]
+        while unvisited:
+            entry = unvisited.pop()
+            if entry.saved is None:
+                raise RuntimeError(
+                    f"backward: the history of this {entry.name} result was released by an earlier "
+                    "backward pass. Call detach() on a value that is carried from step to step, or "
+                    "pass retain_graph=True"
+                )
+            for parent in entry.parents:
+                if type(parent) is Creator and parent not in found:
+                    found.add(parent)
+                    unvisited.append(parent)
+        self.entries = sorted(found, key=lambda entry: entry.serial, reverse=True)
+        self.leaves: list[TensorBase] = []
+        self.leaf_types: list[Any] = []
+        slots = {id(entry): number for number, entry in enumerate(self.entries)}
+        self.links: list[tuple[Any, ...]] = []
+        """For each entry, its pullback's call and the slots that its gradients are added to."""
+        for entry in self.entries:
+            call = entry.pullback.call
+            link: list[Any] = [call]
+            for parent, of in zip(entry.parents, call.types, strict=True):
+                if id(parent) not in slots:
+                    slots[id(parent)] = len(slots)
+                    self.leaves.append(parent)  # type: ignore[arg-type]
+                    self.leaf_types.append(of)
+                link.append(slots[id(parent)])
+            self.links.append(tuple(link))
+
+    def propagate(
+        self,
+        seed: V,
+        saved: Iterator[Sequence[V]],
+        run: Callable[[Signature, Sequence[V]], Sequence[V]],
+    ) -> list[V]:
+        totals = {0: seed}
+        for slot, (values, (call, *targets)) in enumerate(zip(saved, self.links, strict=True)):
+            gradients = run(call, [totals.pop(slot), *values])
+            for target, gradient, of in zip(targets, gradients, call.types, strict=True):
+                if target in totals:
+                    key = (add, of, of)
+                    addition = known.get(key) or remember(key, Signature(add, key[1:], {}))
+                    (totals[target],) = run(addition, [totals[target], gradient])
+                else:
+                    totals[target] = gradient
+        return [totals[slot] for slot in sorted(totals)]
+
+    def signature(self, seeded: bool) -> Signature:
+        """The whole pass as one op on the saved values, traced once for each form of tape."""
+        key = (_Tape, seeded, *self.links)
+        if key in known:
+            return known[key]
+        saved = [[placeholder(of) for of in call.operands[1:]] for call, *_ in self.links]
+        result = self.links[0][0].operands[0]
+        seed = placeholder(result) if seeded else full(1, *result)
+
+        def trace(signature: Signature, args: Sequence[Node]) -> Sequence[Node]:
+            return signature.node(args).results()
+
+        outputs = self.propagate(seed, iter(saved), trace)
+        inputs = [node for nodes in saved for node in nodes] + [seed] * seeded
+        return remember(key, Signature.of_graph("backward", Graph(inputs, outputs)))

@@ -1,0 +1,150 @@
+"""What a Tensor holds, and how an op is applied to Tensors and noted on their tape."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self, TypeVar
+
+from singa_like.device.device import Device
+from singa_like.device.recording import Pending, Value
+from singa_like.device.scope import current
+from singa_like.device.signature import Pullback, Signature, known, remember
+from singa_like.ir.graph import Op
+from singa_like.ir.types import Array, DType, Shape, TensorType, is_dense
+
+_serials = itertools.count()
+
+
+class Creator:
+    """An entry of the tape: how one Tensor was made, with just the values its gradient needs."""
+
+    __slots__ = ("name", "parents", "pullback", "saved", "serial")
+
+    def __init__(
+        self, name: str, pullback: Pullback, saved: list[Value], parents: list[Creator | TensorBase]
+    ) -> None:
+        self.name = name
+        self.pullback = pullback
+        self.saved: list[Value] | None = saved
+        self.parents = parents
+        """For each of the pullback's targets, its creator, or the Tensor itself if it has none."""
+        self.serial = next(_serials)
+
+    def __repr__(self) -> str:
+        return f"Creator({self.name})"
+
+
+class TensorBase:
+    """A name for a value. Values never change; an in-place operation gives the name another."""
+
+    __slots__ = ("__weakref__", "_type", "_value", "creator", "device", "requires_grad")
+    _type: TensorType
+    _value: Value
+    creator: Creator | None
+    device: Device
+    requires_grad: bool
+
+    _result_class: ClassVar[type[Any]]
+    stores_grad: bool
+
+    @property
+    def shape(self) -> Shape:
+        return self._type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._type.dtype
+
+    @classmethod
+    def _wrap(cls, value: Value, of: TensorType, device: Device) -> Self:
+        tensor: Self = object.__new__(cls._result_class)
+        tensor._value = value
+        tensor._type = of
+        tensor.device = device
+        tensor.creator = None
+        tensor.requires_grad = False
+        return tensor
+
+    def _from_array(self, array: Array) -> Self:
+        """A Tensor on the same device that owns `array`."""
+        return self._wrap(array, TensorType(array.shape, array.dtype), self.device)
+
+    def _read(self) -> Array:
+        """The value, which the caller must not change."""
+        return self.device.read(self._value)
+
+    def _assign(self, value: Value) -> None:
+        """Take a new value of the same type, as part of its flush's transaction."""
+        if type(value) is Pending and (recording := value.recording) is not None:
+            recording.will_update(self)
+        elif self.stores_grad:
+            # Layers lay their weights out to suit the kernels, and a new value must not undo that.
+            value, strides = self.device.read(value), self._layout(self.dtype)
+            if strides not in (None, value.strides):
+                value = self.device.array(value, self.shape, self.dtype, strides)
+        self._value = value
+
+    def _layout(self, dtype: DType) -> Shape | None:
+        """The byte strides of this layout for elements of `dtype`, if it is known and gapless."""
+        array = getattr(self._value, "array", self._value)
+        if isinstance(array, Pending):
+            return None
+        strides = [stride // array.itemsize for stride in array.strides]
+        return tuple(s * dtype.itemsize for s in strides) if is_dense(self.shape, strides) else None
+
+    def _zeros_in_own_layout(self, dtype: DType) -> Self:
+        return self._from_array(self.device.array(0, self.shape, dtype, self._layout(dtype)))
+
+    def _restore(self, array: Array) -> None:
+        self._value, self._type = array, TensorType(array.shape, array.dtype)
+        if self.creator is not None:
+            self.creator, self.requires_grad = None, False
+
+
+T = TypeVar("T", bound=TensorBase)
+
+
+def apply(op: Op, *operands: T, **attrs: Any) -> T:
+    return apply_for_all(op, *operands, **attrs)[0]
+
+
+def apply_for_all(op: Op, *operands: T, **attrs: Any) -> list[T]:
+    """Every result of `op`. Only the first has a history."""
+    first = operands[0]
+    device, key, values, tracked = first.device, [op, *attrs.items()], [], False
+    try:
+        for operand in operands:
+            key.append(operand._type)
+            values.append(operand._value)
+            tracked = tracked or operand.requires_grad
+            if operand.device is not device:
+                raise ValueError(f"{op.name}: the operands are on {device} and on {operand.device}")
+    except AttributeError:
+        raise TypeError(f"{op.name}: expected a Tensor, not {type(operand).__name__}") from None
+    signature = known.get(tuple(key))
+    if signature is None:
+        types = tuple(operand._type for operand in operands)
+        signature = remember(tuple(key), Signature(op, types, attrs))
+    results = device.execute(signature, values)
+    tensors = list(map(first._wrap, results, signature.types, itertools.repeat(device)))
+    if tracked:
+        _note_on_tape(tensors[0], signature, operands, [*values, *results])
+    return tensors
+
+
+def _note_on_tape(
+    result: TensorBase, signature: Signature, operands: Sequence[TensorBase], values: list[Value]
+) -> None:
+    scope = current.scope
+    if scope.gradients is False:
+        return
+    constants = () if scope.gradients else scope.constants
+    pullback = signature.pullback(
+        tuple([x.requires_grad and id(x) not in constants for x in operands])
+    )
+    if pullback is not None:
+        saved = [values[position] for position in pullback.saved]
+        parents = [operands[n].creator or operands[n] for n in pullback.targets]
+        result.creator = Creator(signature.op.name, pullback, saved, parents)
+        result.requires_grad = True

@@ -1,0 +1,119 @@
+"""Brings numbers, arrays and Tensors to one dtype, so that float64 never appears unasked."""
+
+from typing import Any
+
+import numpy as np
+
+from singa_like.ir.graph import Op
+from singa_like.ir.types import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    INT32,
+    INT64,
+    Array,
+    DType,
+    TensorType,
+    as_dtype,
+    promote,
+)
+from singa_like.ops import elementwise
+from singa_like.tensor.base import T, TensorBase, apply
+
+_SMALL_POWERS = {2: elementwise.square, 0.5: elementwise.sqrt}
+
+
+def as_array(data: Any) -> Array:
+    """`data`, which may be a Tensor or nested lists, as an array that is not to be written to."""
+    array = data._read() if isinstance(data, TensorBase) else np.asarray(data)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"a Tensor holds real numbers or bools, not {array.dtype} data")
+    return array
+
+
+def cast(x: T, dtype: DType) -> T:
+    return x if x._type.dtype == dtype else apply(elementwise.cast, x, dtype=dtype)
+
+
+def floating(x: T) -> T:
+    require_tensor(x)
+    return x if x._type.dtype.kind == "f" else cast(x, FLOAT32)
+
+
+def require_tensor(*operands: object) -> None:
+    for x in operands:
+        if not isinstance(x, TensorBase):
+            raise TypeError(f"expected a Tensor, not {type(x).__name__}; see tensor.from_numpy")
+
+
+def scalar(value: float, dtype: DType, beside: T) -> T:
+    """A run-time input of the plan, so that a new value needs no new plan."""
+    limit = 65504 if dtype == FLOAT16 else 3e38
+    if dtype.kind != "f" or -limit < value < limit:
+        array = np.array(value, dtype)
+    else:
+        array = beside.device.array(value, (), dtype)
+    return beside._wrap(array, TensorType((), dtype), beside.device)
+
+
+def beside(value: Any, other: T) -> T:
+    """`value` as a Tensor to combine with `other`, no wider than that unless its kind needs it."""
+    if isinstance(value, TensorBase):
+        return value  # type: ignore[return-value]
+    dtype = other._type.dtype
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, int | float):
+        if isinstance(value, float) and dtype.kind != "f":
+            dtype = FLOAT32
+        elif dtype == BOOL and not isinstance(value, bool):
+            dtype = INT32
+        return scalar(value, dtype, other)
+    array = as_array(value)
+    if array.dtype.kind != "f":
+        dtype = as_dtype(array.dtype)
+    elif dtype.kind != "f":
+        dtype = FLOAT32
+    return other._from_array(other.device.array(array, array.shape, dtype))
+
+
+def promoted(*operands: Any) -> list[Any]:
+    """The operands, at least one of them a Tensor, as Tensors of their common dtype."""
+    first = next((x for x in operands if isinstance(x, TensorBase)), None)
+    if first is None:
+        require_tensor(*operands)
+    tensors = [beside(x, first) for x in operands]  # type: ignore[type-var]
+    dtype = tensors[0]._type.dtype
+    for x in tensors:
+        if x._type.dtype != dtype:
+            dtype = promote(dtype, x._type.dtype)
+    return [cast(x, dtype) for x in tensors]
+
+
+def binary(op: Op, a: Any, b: Any) -> Any:
+    return apply(op, *promoted(a, b))
+
+
+def compare(op: Op, a: Any, b: Any) -> Any:
+    """An integer that the Tensor's dtype cannot hold is still compared exactly."""
+    try:
+        return binary(op, a, b)
+    except OverflowError:
+        return binary(op, *(cast(x, INT64) if isinstance(x, TensorBase) else x for x in (a, b)))
+
+
+def divide(a: Any, b: Any) -> Any:
+    if not any(isinstance(x, TensorBase) and x.dtype.kind == "f" for x in (a, b)):
+        a, b = (floating(x) if isinstance(x, TensorBase) else x for x in (a, b))
+    return binary(elementwise.div, a, b)
+
+
+def power(a: Any, b: Any) -> Any:
+    if isinstance(a, TensorBase) and a.dtype.kind == "f" and isinstance(b, int | float):
+        if b in _SMALL_POWERS:
+            return apply(_SMALL_POWERS[b], a)
+        if b == 3:
+            return apply(elementwise.mul, apply(elementwise.square, a), a)
+    base, exponent = promoted(a, b)
+    op = elementwise.power if base.dtype.kind == "f" else elementwise.integer_power
+    return apply(op, base, exponent)

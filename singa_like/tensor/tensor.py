@@ -1,0 +1,326 @@
+"""The Tensor."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from singa_like.backends.cpu._native import is_exclusive
+from singa_like.device import Device, resolve
+from singa_like.device.recording import Value
+from singa_like.ir.graph import Op
+from singa_like.ir.types import (
+    FLOAT32,
+    INT64,
+    UINT64,
+    Array,
+    DType,
+    TensorType,
+    as_dtype,
+    as_integers,
+    as_shape,
+)
+from singa_like.ops import movement, random, reduction
+from singa_like.tensor.arithmetic import Arithmetic
+from singa_like.tensor.axes import Axes, checked_axes, reduce, reshaped
+from singa_like.tensor.backward import leaf_gradients
+from singa_like.tensor.base import TensorBase, apply
+from singa_like.tensor.indexing import Selection
+from singa_like.tensor.promotion import as_array, beside, cast, floating, require_tensor
+
+
+class Tensor(Arithmetic):
+    """An n-dimensional array with value semantics: changing one never changes another.
+
+    With no `dtype`, floating `data` becomes float32, and other data keeps its type. With no `data`,
+    the Tensor is zeros. `stores_grad` marks a parameter, and implies `requires_grad`.
+    """
+
+    name: str | None = None
+    grad: Tensor | None = None
+    _stores_grad = False
+    _is_parameter = False
+    """Stays set when a parameter is frozen, so that its layer still lists it."""
+    _is_selection = False
+
+    def __init__(
+        self,
+        shape: int | Sequence[int] = (),
+        device: Device | None = None,
+        dtype: Any = None,
+        data: Any = None,
+        requires_grad: bool = False,
+        stores_grad: bool = False,
+        creator: Any = None,
+        name: str | None = None,
+    ) -> None:
+        self.device, shape = resolve(device), as_shape(shape)
+        source = np.float32(0) if data is None else as_array(data)
+        if data is not None:
+            if shape and shape != source.shape:
+                raise ValueError(f"Tensor: the shape is {shape}, but the data's is {source.shape}")
+            shape = source.shape
+        if dtype is None:
+            dtype = FLOAT32 if source.dtype.kind == "f" else source.dtype
+        self._type = TensorType(shape, as_dtype(dtype))
+        if (requires_grad or stores_grad) and self.dtype.kind != "f":
+            raise TypeError(f"Tensor: only floating-point data has gradients, not {self.dtype}")
+        self._value = self.device.array(source, shape, self.dtype)
+        self.creator, self.name = creator, name
+        self.requires_grad = requires_grad or creator is not None
+        self.stores_grad = stores_grad
+
+    @property
+    def stores_grad(self) -> bool:  # type: ignore[override]
+        return self._stores_grad
+
+    @stores_grad.setter
+    def stores_grad(self, stores: bool) -> None:
+        self._stores_grad = stores
+        if stores:
+            self._is_parameter, self.requires_grad, self.creator = True, True, None
+
+    @property
+    def data(self) -> Tensor:
+        """A handle on the same value, without its history. Writing through it changes this."""
+        return _Handle(self)
+
+    @data.setter
+    def data(self, new: Tensor) -> None:
+        require_tensor(new)
+        if new._type != self._type:
+            raise ValueError(f"data: a {new._type} value does not fit {self._type}")
+        self._assign(new._value)
+
+    def size(self) -> int:
+        return self._type.size
+
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def memsize(self) -> int:
+        return self.size() * self.dtype.itemsize
+
+    def is_empty(self) -> bool:
+        return self.size() == 0
+
+    def numpy(self) -> Array:
+        """A copy of the value."""
+        return np.array(self._read(), order="C")
+
+    def item(self) -> Any:
+        if self.size() != 1:
+            raise ValueError(f"only a Tensor of one element is a number, and this is {self._type}")
+        return self._read().item()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a Tensor does not share its memory with an ndarray")
+        return np.array(self._read(), dtype, order="C")
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        return operator.index(self.item())
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __format__(self, specification: str) -> str:
+        return format(self.item(), specification) if specification else str(self)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-d Tensor has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __repr__(self) -> str:
+        values = np.array2string(self._read(), separator=", ", prefix="Tensor(")
+        return f"Tensor({values}, dtype={self.dtype})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles and copies hold the value, but no history."""
+        tracked = self.requires_grad and self.creator is None
+        state = {name: value for name, value in vars(self).items() if not name.startswith("_own")}
+        return _rebuild, (self._read(), tracked), state
+
+    def detach(self) -> Tensor:
+        """The same value, with no history."""
+        return self._wrap(self._value, self._type, self.device)
+
+    def clone(self) -> Tensor:
+        """The same value, through which gradients still flow."""
+        return apply(movement.reshape, self, shape=self.shape)
+
+    def as_type(self, dtype: Any) -> Tensor:
+        dtype = as_dtype(dtype)
+        return self.clone() if dtype == self.dtype else cast(self, dtype)
+
+    def reshape(self, shape: int | Sequence[int]) -> Tensor:
+        return apply(movement.reshape, self, shape=as_integers(shape))
+
+    def transpose(self, axes: Sequence[int] | None = None) -> Tensor:
+        order = checked_axes("transpose", self, axes)
+        return apply(movement.transpose, self, axes=order[::-1] if axes is None else order)
+
+    def T(self) -> Tensor:
+        return self.transpose()
+
+    def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """Integers and bools add up in 64 bits."""
+        wide = {"f": self.dtype, "u": UINT64}.get(self.dtype.kind, INT64)
+        return reduce(reduction.sum_, cast(self, wide), axis, keepdims)
+
+    def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return reduce(reduction.mean, floating(self), axis, keepdims)
+
+    def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return reduce(reduction.max_, self, axis, keepdims)
+
+    def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return reduce(reduction.min_, self, axis, keepdims)
+
+    def argmax(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        return reduce(reduction.argmax, self, axis, keepdims)
+
+    def argmin(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        return reduce(reduction.argmin, self, axis, keepdims)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        result = Selection(self, key).get()
+        result._is_selection = True
+        return result
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        if self._is_selection:
+            raise TypeError(
+                "this Tensor came from indexing, so writing to it could not change the original. "
+                "Write t[0, 1] = v in place of t[0][1] = v, or clone() it first"
+            )
+        selection, new = Selection(self, key), cast(beside(values, self), self.dtype)
+        if not self._write_directly(selection, key, new):
+            self._update(lambda: selection.set(new))
+
+    def _write_directly(self, selection: Selection[Tensor], key: Any, new: Tensor) -> bool:
+        """Where nobody could tell, filling a Tensor piece by piece does not copy it each time."""
+        if selection.arrays or new.requires_grad or self.requires_grad:
+            return False
+        held = [self._value]
+        if not isinstance(held[0], np.ndarray) or self.device.defers([new._value]):
+            return False
+        if new.shape not in ((), selection.shape) or not is_exclusive(held, 0, 1):
+            return False
+        held[0][key] = new._read()
+        return True
+
+    def set_value(self, value: float) -> Self:
+        return self._fill(self.device.array(value, self.shape, self.dtype))
+
+    def uniform(self, low: float, high: float) -> Self:
+        return self._fill((self._random(random.uniform, self.dtype) * (high - low) + low)._value)
+
+    def gaussian(self, mean: float, std: float) -> Self:
+        return self._fill((self._random(random.gaussian, self.dtype) * std + mean)._value)
+
+    def bernoulli(self, p: float) -> Self:
+        return self._fill(cast(self._random(random.uniform, FLOAT32) < p, self.dtype)._value)
+
+    def copy_from_numpy(self, array: Array, offset: int = 0) -> Self:
+        """Copies all of `array`, in row-major order, to the elements from `offset` on."""
+        source = as_array(array)
+        if offset < 0 or source.size != self.size() - offset:
+            raise ValueError(
+                f"copy_from_numpy: {source.size} elements at offset {offset} do not fill {self._type}"
+            )
+        if offset:
+            source = np.concatenate(
+                [self._read().ravel()[:offset], source.ravel().astype(self.dtype)]
+            )
+        return self._fill(self.device.array(source.reshape(self.shape), self.shape, self.dtype))
+
+    def copy_data(self, other: Tensor) -> Self:
+        require_tensor(other)
+        if other.size() != self.size():
+            raise ValueError(f"copy_data: {other._type} does not fill {self._type}")
+        source = other.detach().to_device(self.device)
+        return self._fill(reshaped(cast(source, self.dtype), self.shape)._value)
+
+    def copy_from(self, source: Tensor | Array) -> Self:
+        return (
+            self.copy_data(source) if isinstance(source, Tensor) else self.copy_from_numpy(source)
+        )
+
+    def to_device(self, device: Device) -> Self:
+        device = resolve(device)
+        if device is not self.device:
+            self._value, self.device = self._read(), device
+            self._adopt_history(None)
+        return self
+
+    def to_host(self) -> Self:
+        return self.to_device(self.device.host())
+
+    def backward(self, dy: Tensor | None = None, *, retain_graph: bool = False) -> None:
+        """Add to the `grad` of each Tensor without history that this depends on."""
+        if not self.requires_grad:
+            raise RuntimeError("backward: this Tensor depends on none that requires a gradient")
+        for leaf, gradient in leaf_gradients(self, dy, retain_graph=retain_graph):
+            leaf.grad = gradient if leaf.grad is None else leaf.grad + gradient
+
+    def _fill(self, value: Value) -> Self:
+        self._assign(value)
+        self._adopt_history(None)
+        return self
+
+    def _random(self, op: Op, dtype: DType) -> Tensor:
+        if dtype.kind != "f":
+            raise TypeError(f"{op.name}: needs a floating-point Tensor, not {self._type}")
+        # Drawn flat, so that all shapes share one kernel.
+        flat = apply(op, *random_key(self), shape=(self.size(),), dtype=dtype)
+        return reshaped(flat, self.shape)
+
+
+Tensor._result_class = Tensor
+
+
+class _Handle(Tensor):
+    """`t.data`."""
+
+    def __init__(self, owner: Tensor) -> None:
+        self._owner: Tensor = owner._owner if isinstance(owner, _Handle) else owner
+        self.creator, self.requires_grad = None, False
+
+    _value = property(lambda self: self._owner._value)  # type: ignore[assignment]
+    _type = property(lambda self: self._owner._type)  # type: ignore[assignment]
+    device = property(lambda self: self._owner.device)  # type: ignore[assignment]
+
+    def _assign(self, value: Value) -> None:
+        self._owner._assign(value)
+
+    def _adopt_history(self, source: TensorBase | None) -> None:
+        pass
+
+    def to_device(self, device: Device) -> Self:
+        self._owner.to_device(device)
+        return self
+
+
+def random_key(beside: Tensor) -> list[Tensor]:
+    """The operands of a random op: the device's seed, and the number of a new draw."""
+    return [beside._from_array(array) for array in beside.device.next_draw()]
+
+
+def _rebuild(array: Array, requires_grad: bool) -> Tensor:
+    tensor = Tensor(array.shape, dtype=array.dtype, requires_grad=requires_grad)
+    tensor._value = np.array(array)
+    return tensor
