@@ -50,7 +50,7 @@ class NestBuilder:
         inside = self.body.inside(at, node.shape)
         if inside is None:
             return self.read(node, at, guard)
-        clamped = tuple(i.within(extent) for i, extent in zip(at, node.shape, strict=True))
+        clamped = tuple(map(Index.within, at, node.shape))
         value = self.read(node, clamped, self.body.both(guard, inside))
         step = self.body.steps[value]
         if fill == 0 and step.op == "load" and step.args == (inside,):
@@ -75,6 +75,11 @@ class NestBuilder:
     ) -> None:
         index = flatten(at, target.strides) + target.offset
         self._stores.append(Store(target.buffer, index, value, combine, guard))
+
+    def store_inside(self, target: Placement, at: Coordinates, value: int) -> None:
+        """Store nothing where `at` is out of range."""
+        guard = self.body.inside(at, target.shape)
+        self.store(target, tuple(map(Index.within, at, target.shape)), value, guard=guard)
 
     def natural_order(self) -> Shape:
         return natural_order(self.extents, self.body.steps)

@@ -166,6 +166,9 @@ add = Elementwise("add", ANY, np.add, lambda dy, y, a, b: [dy, dy])
 sub = Elementwise("sub", NUMBERS, np.subtract, lambda dy, y, a, b: [dy, -dy])
 mul = Elementwise("mul", ANY, np.multiply, lambda dy, y, a, b: [dy * b, dy * a])
 div = Elementwise("div", FLOATS, np.divide, lambda dy, y, a, b: [dy / b, -dy * y / b], cost=8)
+multiply_add = Elementwise(
+    "multiply_add", FLOATS, lambda a, b, c: a * b + c, lambda dy, y, a, b, c: [dy * b, dy * a, dy]
+)
 power = Elementwise("pow", FLOATS, np.power, _power_derivative, cost=40)
 integer_power = Elementwise("integer_pow", INTEGERS, None, formula=_integer_power)
 maximum = Elementwise("maximum", ANY, np.maximum, _to_winner)

@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from singa_like.backends.cpu.contraction import lower_contraction, suits_matrix_kernel
 from singa_like.backends.cpu.disk_cache import default_cache
@@ -15,20 +15,31 @@ from singa_like.backends.cpu.loop_schedule import schedule_nest
 from singa_like.backends.cpu.plan import Plan
 from singa_like.backends.cpu.schedule import Scheduled
 from singa_like.backends.cpu.target import Target, host
+from singa_like.backends.cpu.winograd import (
+    as_forward_convolution,
+    lower_convolution,
+    suits_winograd,
+)
 from singa_like.compiler.dag import Dag
 from singa_like.compiler.fusion import fuse_loops
 from singa_like.compiler.lowering import Lowering
 from singa_like.compiler.memory import plan_overwrites
 from singa_like.compiler.passes import optimize
-from singa_like.compiler.stages import NestStage, Stage
-from singa_like.ir.graph import Graph, Node, placeholder
+from singa_like.compiler.stages import NestStage, Placement, Stage
+from singa_like.ir.graph import Graph, Node, Op, placeholder
 from singa_like.ir.index import axes, flatten
 from singa_like.ir.kernel import Body, Buffer, Nest, Store
 from singa_like.ir.types import Shape
 from singa_like.ops.composite import decompose
+from singa_like.ops.convolution import conv, conv_filter_gradient
 from singa_like.ops.linalg import contract
 
 _MOST_PROGRAMS = 4096
+_RULES: dict[Op, Callable[[Target, Lowering, Node], Placement]] = {
+    contract: lower_contraction,
+    conv: lower_convolution,
+    conv_filter_gradient: lower_convolution,
+}
 
 
 class Compiler:
@@ -48,7 +59,7 @@ class Compiler:
     ) -> Plan:
         """`replaced` maps outputs to the inputs whose layout, and perhaps memory, they take over."""
         optimized = optimize(graph, self._decompose)
-        rules = {contract: functools.partial(lower_contraction, self.target)}
+        rules = {op: functools.partial(rule, self.target) for op, rule in _RULES.items()}
         lowered = Lowering(optimized, input_strides, replaced, rules)  # type: ignore[arg-type]
         outputs = Counter(placement.buffer for placement in set(lowered.outputs))
         stages = fuse_loops(lowered.stages, outputs)
@@ -67,7 +78,9 @@ class Compiler:
             return link(steps, lowered, overwrites, self.jit, shapes_vary=shapes_vary)
 
     def _decompose(self, node: Node) -> Graph | None:
-        parts = decompose(node)
+        if suits_winograd(node, self.target):
+            return None
+        parts = as_forward_convolution(node, self.target) or decompose(node)
         if parts is None and node.op is contract and not suits_matrix_kernel(node):
             a, b = (placeholder(arg.type) for arg in node.args)
             return Graph([a, b], [contract.elementwise(a, b, **node.attrs)])

@@ -69,7 +69,7 @@ class _Scheduler:
                 if stride_along(self.loads[position], axis, self.used) == 1
                 and self.nest.body[position].dtype.itemsize >= 4
             )
-            if 0 < len(found) <= 4 and 2 * self.extents[axis] >= self.lanes:
+            if found and 2 * self.extents[axis] >= self.lanes:
                 return axis, found
         return None, ()
 

@@ -54,6 +54,8 @@ def apply(b: Builder, op: str, dtype: DType, *args: Value) -> Value:
     x, kind = args[0], dtype.kind
     if op == "where":
         return b.select(*args)
+    if op == "multiply_add":
+        return b.multiply_add(*args)
     if op in ("maximum", "minimum"):
         return _extreme(b, op, dtype, *args)
     if op in _OPCODES:

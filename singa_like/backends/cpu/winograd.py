@@ -1,0 +1,310 @@
+"""Stride-1 convolutions by Winograd's algorithm, with up to four times fewer multiplications.
+
+Patches and filters are transformed to 16 or 36 planes, each plane is one matrix product, and the
+result is transformed back. The transformed arrays are large, so the stages are laid out to share a
+leading axis, along which grouping then runs them block by block in the cache.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from singa_like.backends.cpu.gemm_emitter import CACHE_LINE, Loop
+from singa_like.backends.cpu.gemm_schedule import Product, Split, Tile, choose_tile
+from singa_like.backends.cpu.target import Target
+from singa_like.backends.cpu.winograd_transforms import (
+    PATCH_SIZES,
+    Matrix,
+    from_points,
+    to_points,
+    transforms,
+)
+from singa_like.compiler.lowering import Lowering, NestBuilder
+from singa_like.compiler.stages import Placement
+from singa_like.ir.graph import Graph, Node, placeholder
+from singa_like.ir.index import Index, flatten
+from singa_like.ir.kernel import Buffer
+from singa_like.ir.types import FLOAT32, Shape, ceil_div, dense_strides, round_up
+from singa_like.ops.base import Coordinates
+from singa_like.ops.convolution import (
+    conv,
+    conv_filter_gradient,
+    conv_input_gradient,
+    filter_order,
+    flipped,
+    reversed_window,
+)
+from singa_like.ops.movement import transpose
+from singa_like.ops.window import Window
+
+# Cycles to transform one vector of one plane, with its share of the traffic.
+_PATCH_CYCLES, _FILTER_CYCLES = 6, 4
+_CHANNELS_LAST = (0, 2, 3, 1)
+_CHANNELS_IN_A_CHUNK = 32
+
+
+class Problem(NamedTuple):
+    batch: int
+    inputs: int
+    outputs: int
+    positions: Shape
+    window: Window
+
+    @staticmethod
+    def of(node: Node) -> Problem:
+        """For a convolution or its filter gradient."""
+        x, y = node.args[0], node if node.op is conv else node.args[1]
+        return Problem(x.shape[0], x.shape[1], y.shape[1], y.shape[2:], node.attrs["window"])
+
+    def tiles(self, size: int) -> Shape:
+        return (self.batch, *(ceil_div(n, size) for n in self.positions))
+
+    def best_tile(self, target: Target) -> int | None:
+        """The edge of the quickest output tile, or None if direct convolution is quicker."""
+        taps = self.window.size[0]
+        if self.window[:3] != ((taps, taps), (1, 1), (1, 1)) or taps < 3:
+            return None
+        lanes = target.lanes(FLOAT32)
+        in_vectors, out_vectors = ceil_div(self.inputs, lanes), ceil_div(self.outputs, lanes)
+        product = self.inputs * out_vectors / 2
+
+        def cycles(size: int | None) -> float:
+            if size is None:
+                return math.prod(self.tiles(1)) * taps**2 * product
+            each_tile = 1.2 * product + _PATCH_CYCLES * (in_vectors + out_vectors)
+            filters = _FILTER_CYCLES * self.inputs * out_vectors
+            return (size + taps - 1) ** 2 * (math.prod(self.tiles(size)) * each_tile + filters)
+
+        sizes = [patch - taps + 1 for patch in PATCH_SIZES if patch > taps]
+        return min([None, *sizes], key=cycles)
+
+
+def suits_winograd(node: Node, target: Target) -> bool:
+    if node.op not in (conv, conv_filter_gradient) or node.attrs["groups"] != 1:
+        return False
+    usable = node.dtype == FLOAT32 and all(x.size for x in (node, *node.args))
+    return usable and Problem.of(node).best_tile(target) is not None
+
+
+def as_forward_convolution(node: Node, target: Target) -> Graph | None:
+    """An input gradient as a convolution, if that one suits Winograd."""
+    if node.op is not conv_input_gradient or node.attrs["groups"] != 1:
+        return None
+    window = reversed_window(node.attrs["window"])
+    if window is None or window.rank != 2:
+        return None
+    dy, w = (placeholder(arg.type) for arg in node.args)
+    dx = conv(dy, flipped(transpose(w, axes=(1, 0, 2, 3))), window=window, groups=1)
+    return Graph([dy, w], [dx]) if suits_winograd(dx, target) else None
+
+
+class _Planes:
+    """A transformed array with named axes, outermost first. Each `padded` axis has an odd stride in
+    cache lines, so that walking along it does not keep hitting the same cache set."""
+
+    def __init__(self, *, padded: Sequence[str], **extents: int) -> None:
+        self.strides: dict[str, int] = {}
+        line, size = CACHE_LINE // FLOAT32.itemsize, 1
+        for name, extent in reversed(extents.items()):
+            self.strides[name] = (ceil_div(size, line) | 1) * line if name in padded else size
+            size = self.strides[name] * extent
+        shape = tuple(extents.values())
+        strides = tuple(self.strides[name] for name in extents)
+        self.names, self.place = tuple(extents), Placement(Buffer(size, FLOAT32), shape, strides)
+
+    def at(self, plane: int, **coordinates: Index) -> Coordinates:
+        coordinates["plane"] = Index((), plane)
+        return tuple(coordinates[name] for name in self.names)
+
+    def __getitem__(self, name: str) -> int:
+        return self.strides[name]
+
+
+class _Convolution:
+    def __init__(self, target: Target, lowering: Lowering, node: Node) -> None:
+        self.target, self.lowering, self.node = target, lowering, node
+        self.problem = problem = Problem.of(node)
+        self.size = problem.best_tile(target) or 0
+        self.taps = problem.window.size[0]
+        self.matrices = transforms(self.size, self.taps)
+        self.planes = (self.size + self.taps - 1) ** 2
+        self.grid = problem.tiles(self.size)
+        self.tiles = math.prod(self.grid)
+
+    def fits(self, rows: int, columns: int, share: float) -> bool:
+        nbytes = self.planes * rows * columns * FLOAT32.itemsize
+        return nbytes <= share * self.target.cache_bytes
+
+    def by_tile(self, *, outermost: bool, **extents: int) -> _Planes:
+        """With the tiles outermost for grouping, or else with each plane in one piece."""
+        if outermost:
+            return _Planes(padded=["plane"], tile=self.tiles, plane=self.planes, **extents)
+        return _Planes(padded=["plane", "tile"], plane=self.planes, tile=self.tiles, **extents)
+
+    def tile_nest(self, *channels: int) -> tuple[NestBuilder, Index]:
+        nest = self.lowering.nest((*self.grid, *channels))
+        return nest, flatten(nest.at[:3], dense_strides(self.grid))
+
+    def pixel(self, nest: NestBuilder, channel: Index, row: int, column: int) -> Coordinates:
+        image, down, across = nest.at[:3]
+        return image, channel, down * self.size + row, across * self.size + column
+
+    def transform_tiles(
+        self, x: Node, matrix: Matrix, result: _Planes, chunks: int, width: int, margins: Shape
+    ) -> None:
+        nest, tile = self.tile_nest(chunks, width)
+        chunk, channel = nest.at[3:]
+        top, left = margins
+        grid = _grid(
+            len(matrix[0]),
+            lambda i, j: nest.read_or(
+                x, self.pixel(nest, chunk * width + channel, i - top, j - left), None, 0
+            ),
+        )
+        for plane, value in enumerate(to_points(nest.body, matrix, grid)):
+            nest.store(
+                result.place, result.at(plane, tile=tile, chunk=chunk, channel=channel), value
+            )
+        nest.finish("to planes", private=True)
+
+    def transform_patches(self, result: _Planes, chunks: int, width: int) -> None:
+        margins = tuple(before for before, _ in self.problem.window.padding)
+        self.transform_tiles(self.node.args[0], self.matrices.patch, result, chunks, width, margins)
+
+    def forward(self) -> Placement:
+        _, inputs, outputs, _, _ = self.problem
+        tile = choose_tile(self.tiles, outputs, FLOAT32, self.target)
+        panels = ceil_div(outputs, tile.width)
+        # Whichever of the filters and the patches would be larger is never stored whole.
+        streams_filters = self.tiles * (inputs + outputs) < 1.5 * inputs * outputs
+        streams_filters = streams_filters and not self.fits(inputs, outputs, 0.5)
+        width = inputs
+        if streams_filters:
+            width = min(round_up(inputs, self.target.lanes(FLOAT32)), _CHANNELS_IN_A_CHUNK)
+        chunks = ceil_div(inputs, width)
+        inside = {"channel": width, "lane": tile.width}
+        if streams_filters:
+            by_chunk = {"chunk": chunks, "plane": self.planes}
+            patches = _Planes(padded=["plane"], **by_chunk, tile=self.tiles, channel=width)
+            filters = _Planes(padded=["plane"], panel=panels, **by_chunk, **inside)
+        else:
+            patches = self.by_tile(outermost=True, chunk=1, channel=width)
+            filters = _Planes(padded=["plane"], plane=self.planes, panel=panels, chunk=1, **inside)
+        products = self.by_tile(outermost=not streams_filters, channel=outputs)
+
+        if not streams_filters:
+            self.transform_filters(filters, panels, chunks, width, tile)
+        self.transform_patches(patches, chunks, width)
+        if streams_filters:
+            self.transform_filters(filters, panels, chunks, width, tile)
+        panel = Loop(panels, 0, filters["panel"], tile.width, tile.width)
+        product = Product(
+            "winograd",
+            (patches.place, filters.place, products.place),
+            tile,
+            outputs,
+            outer=[panel] if streams_filters else [],
+            inner=[Loop(self.planes, patches["plane"], filters["plane"], products["plane"])],
+            rows=[Loop(self.tiles, patches["tile"], 0, products["tile"])],
+            depth=[Loop(chunks, patches["chunk"], filters["chunk"]), Loop(width, 1, tile.width)],
+            panels=panel._replace(extent=1) if streams_filters else panel,
+            split=Split.DEPTH if streams_filters and panels > 1 else Split.ROWS,
+            packed=True,
+        )
+        self.lowering.stages.append(product)
+        return self.transform_outputs(products)
+
+    def transform_filters(
+        self, result: _Planes, panels: int, chunks: int, width: int, tile: Tile
+    ) -> None:
+        nest = self.lowering.nest((panels, chunks, width, tile.width))
+        panel, chunk, channel, lane = nest.at
+        pair = (panel * tile.width + lane, chunk * width + channel)
+        w = self.node.args[1]
+        grid = _grid(
+            self.taps, lambda i, j: nest.read_or(w, (*pair, Index((), i), Index((), j)), None, 0)
+        )
+        for plane, value in enumerate(to_points(nest.body, self.matrices.filter, grid)):
+            at = result.at(plane, panel=panel, chunk=chunk, channel=channel, lane=lane)
+            nest.store(result.place, at, value)
+        nest.finish("filter to planes", private=True)
+
+    def transform_outputs(self, products: _Planes) -> Placement:
+        result = self.lowering.allocate(self.node.type, _CHANNELS_LAST)
+        nest, tile = self.tile_nest(self.problem.outputs)
+        channel = nest.at[3]
+        planes = [
+            nest.load(products.place, products.at(p, tile=tile, channel=channel))
+            for p in range(self.planes)
+        ]
+        grid = from_points(nest.body, self.matrices.output, planes)
+        for i, j in itertools.product(range(self.size), repeat=2):
+            nest.store_inside(result, self.pixel(nest, channel, i, j), grid[i][j])
+        nest.finish("from planes")
+        return result
+
+    def filter_gradient(self) -> Placement:
+        _, inputs, outputs, _, _ = self.problem
+        tile = choose_tile(inputs, outputs, FLOAT32, self.target)
+        panels = ceil_div(outputs, tile.width)
+        # Small sums stay in the cache while the tiles stream by; with few tiles, it is the reverse.
+        streams_tiles = self.fits(inputs, outputs, 0.5)
+        streams_sums = not streams_tiles and self.fits(self.tiles, tile.width, 0.5)
+        patches = self.by_tile(outermost=streams_tiles, chunk=1, channel=inputs)
+        errors = self.by_tile(outermost=streams_tiles, chunk=1, channel=outputs)
+        if streams_sums:
+            sums = _Planes(
+                padded=["plane"], panel=panels, channel=inputs, plane=self.planes, lane=tile.width
+            )
+        else:
+            sums = _Planes(
+                padded=["plane"], plane=self.planes, channel=inputs, panel=panels, lane=tile.width
+            )
+
+        self.transform_patches(patches, 1, inputs)
+        self.transform_tiles(self.node.args[1], self.matrices.output, errors, 1, outputs, (0, 0))
+        plane = Loop(self.planes, patches["plane"], errors["plane"], sums["plane"])
+        panel = Loop(panels, 0, tile.width, sums["panel"], tile.width)
+        product = Product(
+            "winograd",
+            (patches.place, errors.place, sums.place),
+            tile,
+            outputs,
+            outer=[] if streams_tiles else [panel] if streams_sums else [plane],
+            inner=[plane] if streams_tiles or streams_sums else [],
+            rows=[Loop(inputs, 1, 0, sums["channel"])],
+            depth=[Loop(self.tiles, patches["tile"], errors["tile"])],
+            panels=panel._replace(extent=1) if streams_sums else panel,
+            split=Split.DEPTH if streams_tiles else Split.ROWS,
+            packed=False,
+        )
+        self.lowering.stages.append(product)
+        return self.transform_sums(sums, panels, tile)
+
+    def transform_sums(self, sums: _Planes, panels: int, tile: Tile) -> Placement:
+        result = self.lowering.allocate(self.node.type, filter_order(2))
+        nest = self.lowering.nest((panels, self.problem.inputs, tile.width))
+        panel, channel, lane = nest.at
+        output = panel * tile.width + lane
+        real = nest.body.inside((output,), (self.problem.outputs,))
+        planes = [
+            nest.load(sums.place, sums.at(plane, panel=panel, channel=channel, lane=lane), real)
+            for plane in range(self.planes)
+        ]
+        grid = from_points(nest.body, self.matrices.filter, planes)
+        for i, j in itertools.product(range(self.taps), repeat=2):
+            nest.store_inside(result, (output, channel, Index((), i), Index((), j)), grid[i][j])
+        nest.finish("filter from planes")
+        return result
+
+
+def _grid(size: int, element: Callable[[int, int], int]) -> list[list[int]]:
+    return [[element(i, j) for j in range(size)] for i in range(size)]
+
+
+def lower_convolution(target: Target, lowering: Lowering, node: Node) -> Placement:
+    convolution = _Convolution(target, lowering, node)
+    return convolution.forward() if node.op is conv else convolution.filter_gradient()
