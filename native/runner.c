@@ -3,7 +3,7 @@
 #include "pool.h"
 
 typedef void (*stage_function)(char *const *buffers, const int64_t *sizes, int64_t begin,
-                               int64_t end, int64_t starts_task);
+                               int64_t end, int64_t starts_task, const struct hint *hints);
 
 struct job {
   const struct kernel *kernel;
@@ -14,34 +14,58 @@ struct job {
 
 static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
-static void run_block(const struct job *job, char *scratch, int64_t task, int64_t begin,
-                      int64_t end) {
+struct place {
+  const struct job *job;
+  char *scratch;
+  int64_t task, begin, period;
+};
+
+static uintptr_t resolve(const struct place *place, const struct address *address) {
+  char *base = address->operand < 0 ? place->scratch : place->job->operands[address->operand];
+  return (uintptr_t)base + address->offset + address->per_unit * place->begin +
+         address->per_period * place->period + address->per_task * place->task;
+}
+
+static void run_block(const struct place *place, int64_t end) {
+  const struct job *job = place->job;
+  int64_t last_period = (end - 1) / job->kernel->period;
   const struct stage *stage = (const struct stage *)(job->kernel + 1);
   for (int64_t left = job->kernel->stage_count; left > 0; left--) {
     const int64_t *sizes = (const int64_t *)(stage + 1);
     const struct address *address = (const struct address *)(sizes + stage->size_count);
     char *buffers[stage->buffer_count];
-    for (int64_t i = 0; i < stage->buffer_count; i++, address++) {
-      char *base = address->operand < 0 ? scratch : job->operands[address->operand];
-      int64_t offset = address->offset + address->per_unit * begin + address->per_task * task;
-      buffers[i] = (char *)((intptr_t)base + offset);
+    for (int64_t i = 0; i < stage->buffer_count; i++)
+      buffers[i] = (char *)resolve(place, address++);
+
+    const struct range *range = (const struct range *)address;
+    struct hint hints[stage->range_count + 1];
+    for (int64_t i = 0; i < stage->range_count; i++, range++) {
+      uintptr_t first = resolve(place, &range->start);
+      hints[i] = (struct hint){first, first + range->bytes, stage->range_stride};
     }
+    hints[stage->range_count] = (struct hint){(uintptr_t)hints, UINTPTR_MAX, 0};
+
     int64_t start = job->nanoseconds ? pool_clock() : 0;
-    ((stage_function)stage->function)(buffers, sizes, begin * stage->scale, end * stage->scale,
-                                      begin == task * job->kernel->task_units);
+    ((stage_function)stage->function)(buffers, sizes,
+                                      place->begin * stage->scale + place->period * stage->skip,
+                                      end * stage->scale + last_period * stage->skip + stage->halo,
+                                      place->begin == place->task * job->kernel->task_units, hints);
     if (job->nanoseconds)
       __atomic_fetch_add(&job->nanoseconds[stage->timer], pool_clock() - start, __ATOMIC_RELAXED);
-    stage = (const struct stage *)address;
+    stage = (const struct stage *)range;
   }
 }
 
 static void run_task(const void *argument, int64_t task, int worker) {
   const struct job *job = argument;
   const struct kernel *kernel = job->kernel;
-  char *scratch = job->scratch + worker * kernel->scratch_bytes;
-  int64_t end = least((task + 1) * kernel->task_units, kernel->units);
-  for (int64_t begin = task * kernel->task_units; begin < end; begin += kernel->block_units)
-    run_block(job, scratch, task, begin, least(begin + kernel->block_units, end));
+  struct place place = {job, job->scratch + worker * kernel->scratch_bytes, task,
+                        task * kernel->task_units, 0};
+  int64_t end = least(place.begin + kernel->task_units, kernel->units);
+  for (; place.begin < end; place.begin += kernel->block_units) {
+    place.period = place.begin / kernel->period;
+    run_block(&place, least(place.begin + kernel->block_units, end));
+  }
 }
 
 void run_segment(const int64_t *segment, char *const *operands, char *scratch, int threads,

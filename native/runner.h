@@ -13,22 +13,36 @@ struct kernel {
   int64_t words; /* Up to the next kernel. */
   int64_t check; /* If not negative, this is no kernel: a `struct address` of a fault follows. */
   int64_t units, task_units, block_units;
+  int64_t period;        /* Units in one image, for stages that prepare sliding windows. */
   int64_t scratch_bytes; /* For each thread. */
   int64_t stage_count;
 };
 
-/* Followed by its run-time sizes, then a `struct address` for each buffer. */
+/* Followed by its run-time sizes, a `struct address` for each buffer, and its ranges. */
 struct stage {
   int64_t function;
-  int64_t scale; /* Its own units in one of the kernel's. */
-  int64_t size_count, buffer_count;
+  int64_t scale, skip, halo; /* From the kernel's units to its own; see partition.py. */
+  int64_t size_count, buffer_count, range_count;
+  int64_t range_stride;
   int64_t timer;
 };
 
-/* operands[operand] + offset + per_unit * the block's first unit + per_task * task */
+/* operands[operand] + offset + per_unit * the block's first unit + per_period * that
+ * unit's period + per_task * task */
 struct address {
   int64_t operand; /* Or -1, for the thread's scratch memory. */
-  int64_t offset, per_unit, per_task;
+  int64_t offset, per_unit, per_period, per_task;
+};
+
+/* Memory that a stage prefetches while it computes. */
+struct range {
+  struct address start;
+  int64_t bytes;
+};
+
+/* A range as the stage's code sees it. The last has no end and a stride of 0. */
+struct hint {
+  uintptr_t start, end, stride;
 };
 
 struct outcome {

@@ -1,8 +1,7 @@
 """Dependencies between stages, kept acyclic while stages merge."""
 
 import heapq
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 
 from singa_like.compiler.stages import Stage
 from singa_like.ir.kernel import Buffer
@@ -58,8 +57,18 @@ class Dag:
             self._connect(kept, vertex)
         self._merged_into[absorbed] = kept
 
-    def ordered(self, priority: Callable[[int], Any]) -> list[int]:
-        """A topological order that takes the ready vertex of least priority first."""
+    def ordered(self, due: Callable[[int], float], urgent: Container[int] = ()) -> list[int]:
+        """A topological order, by when each vertex, or one that needs it, is `due`.
+
+        An `urgent` vertex goes as soon as it is ready.
+        """
+        needed: dict[int, float] = {}
+        for vertex in sorted(self.after, key=self.rank.__getitem__, reverse=True):
+            needed[vertex] = min([due(vertex), *(needed[later] for later in self.after[vertex])])
+
+        def priority(vertex: int) -> tuple[bool, float]:
+            return vertex not in urgent, needed[vertex]
+
         waiting = {vertex: len(before) for vertex, before in self.before.items()}
         ready = [(priority(vertex), vertex) for vertex, count in waiting.items() if not count]
         heapq.heapify(ready)

@@ -25,8 +25,9 @@ def fuse_loops(stages: Sequence[Stage], outputs: Collection[Buffer]) -> list[Sta
         early, late = current[first], current[second]
         assert isinstance(early, NestStage) and isinstance(late, NestStage)
         if first != second and _fit(early, late) and dag.can_merge(first, second):
-            current[first] = NestStage(f"{early.name}+{late.name}", _joined(early.nest, late.nest))
-            dag.merge(first, second)
+            kept, absorbed = sorted((first, second))
+            current[kept] = NestStage(f"{early.name}+{late.name}", _joined(early.nest, late.nest))
+            dag.merge(kept, absorbed)
     return _without_dead_stores([current[vertex] for vertex in dag.ordered(int)], outputs)
 
 

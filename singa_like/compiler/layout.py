@@ -11,17 +11,36 @@ from singa_like.ir.graph import Graph, Node
 from singa_like.ir.index import AXIS, DIV, MOD, VALUE, Index
 from singa_like.ir.kernel import Step, axes_used
 from singa_like.ir.types import Shape
-from singa_like.ops.movement import row_major, transpose
+from singa_like.ops.convolution import conv, conv_filter_gradient
+from singa_like.ops.elementwise import Elementwise
+from singa_like.ops.linalg import contract
+from singa_like.ops.movement import reshape, row_major, transpose
 
 
 def requested_orders(graph: Graph) -> dict[Node, Shape]:
-    """The orders that `row_major` hints ask of the values below them."""
+    """The orders in which values should lie, for the sake of those that read them."""
     orders: dict[Node, Shape] = {}
     for node in reversed(graph.nodes):
+        order, operand = orders.get(node), node.args[0] if node.args else node
         if node.op is row_major:
-            orders[node.args[0]] = tuple(range(node.ndim))
-        elif node.op is transpose and node in orders:
-            orders[node.args[0]] = tuple(node.attrs["axes"][axis] for axis in orders[node])
+            orders[operand] = tuple(range(node.ndim))
+        elif node.op in (conv, conv_filter_gradient):
+            images = node.args[: 1 if node.op is conv else 2]
+            orders |= dict.fromkeys(images, (0, *range(2, node.ndim), 1))
+        elif node.op is contract and operand.op is reshape and operand.args[0].op is transpose:
+            # Only in this order can the merged axes be read where they lie.
+            orders[operand.args[0]] = tuple(range(operand.args[0].ndim))
+        elif order is None:
+            continue
+        elif node.op is transpose:
+            orders[operand] = tuple(node.attrs["axes"][axis] for axis in order)
+        elif node.op is reshape and operand.shape[: node.ndim] == node.shape:
+            orders[operand] = (*order, *range(node.ndim, operand.ndim))
+        elif isinstance(node.op, Elementwise):
+            # A fold follows the gradient that it gathers, which may be in any order.
+            orders |= {
+                arg: order for arg in node.args if arg.op is reshape and arg.shape == node.shape
+            }
     return orders
 
 

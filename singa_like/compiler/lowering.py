@@ -19,6 +19,8 @@ from singa_like.ops.window import unfold
 
 Rule = Callable[["Lowering", Node], Placement]
 
+_STAGES_THAT_SHARE = 6
+
 
 class NestBuilder:
     """Collects the body and stores of one nest. It is the `Reader` that pointwise ops see."""
@@ -35,7 +37,7 @@ class NestBuilder:
     def read(self, node: Node, at: Coordinates, guard: int | None = None) -> int:
         key = (node, at, guard)
         if key not in self._values:
-            placement = self._lowering.placed.get(node) or self._staged.get(node)
+            placement = self._staged.get(node) or self._lowering.placed.get(node)
             if placement is None:
                 self._stage_operand_of(node)
                 assert isinstance(node.op, Pointwise)
@@ -106,9 +108,9 @@ class NestBuilder:
         self._lowering.stages.append(NestStage(name, nest, private=private))
 
     def stage(self, node: Node, order: Shape | None = None) -> None:
-        """Compute `node` beforehand, for this nest alone."""
+        """Compute `node` beforehand, though it has no memory for the rest of the graph."""
         if node not in self._staged:
-            self._staged[node] = self._lowering.compute(node, order, private=True)
+            self._staged[node] = self._lowering.staged(node, order)
 
     def _stage_operand_of(self, node: Node) -> None:
         if node.op is row_major:
@@ -144,13 +146,14 @@ class Lowering:
         self.placed = dict(zip(graph.inputs, self.inputs, strict=True))
         self._input_buffers = {placement.buffer for placement in self.inputs}
         self._rules = rules
+        self._recent: dict[tuple[Node, Shape | None], tuple[int, Placement | None]] = {}
         kept = {
             graph.outputs[output]: axis_order(input_strides[source])
             for output, source in replaced.items()
             if graph.outputs[output].shape == graph.inputs[source].shape
             and is_dense(graph.inputs[source].shape, input_strides[source])
         }
-        self._orders = requested_orders(graph) | kept
+        self.orders = requested_orders(graph) | kept
         stored = stored_nodes(graph)
         for node in graph.nodes:
             if node in stored:
@@ -177,6 +180,14 @@ class Lowering:
         nest.store(result, nest.at, value)
         nest.finish(self.base_of(node).op.name, order, private=private)
         return result
+
+    def staged(self, node: Node, order: Shape | None) -> Placement:
+        """`node`, computed for the next stage, unless one shortly before had it computed too."""
+        position, placement = self._recent.get((node, order), (0, None))
+        if placement is None or len(self.stages) - position > _STAGES_THAT_SHARE:
+            placement = self.compute(node, order, private=True)
+        self._recent[node, order] = len(self.stages), placement
+        return placement
 
     def base_of(self, node: Node) -> Node:
         """What lies under the views that end in `node`."""
@@ -208,13 +219,13 @@ class Lowering:
     def strided(self, node: Node) -> Placement:
         """`node` as a strided view of memory, computed first if need be."""
         found = self.find(node, stage=True)
-        return found or self.compute(node, tuple(range(node.ndim)), private=True)
+        return found or self.staged(node, tuple(range(node.ndim)))
 
     def _lower(self, node: Node) -> Placement:
         if node.op in self._rules:
             return self._rules[node.op](self, node)
         if isinstance(node.op, Pointwise):
-            return self._alias(node) or self.compute(node, self._orders.get(node))
+            return self._alias(node) or self.compute(node, self.orders.get(node))
         if isinstance(node.op, Reduce):
             return self._reduce(node, node.op)
         if isinstance(node.op, Scatter):
@@ -231,7 +242,7 @@ class Lowering:
         found = self.find(node) if isinstance(node.op, View) else None
         if found is None or found.buffer in self._input_buffers or found.offset != Index():
             return None
-        if node in self._orders and not found.has(dense_strides(node.shape, self._orders[node])):
+        if node in self.orders and not found.has(dense_strides(node.shape, self.orders[node])):
             return None
         whole = found.buffer.size == node.size and is_dense(node.shape, found.strides)
         return found if whole else None
@@ -239,7 +250,7 @@ class Lowering:
     def _reduce(self, node: Node, op: Reduce) -> Placement:
         nest, reduced = self.nest(node.args[0].shape), node.attrs["axes"]
         value = nest.read(node.args[0], nest.at)
-        order = nest.natural_order()
+        order = self.orders.get(node) or nest.natural_order()
         result = self.allocate(node.type, order)
         kept = tuple(Index() if number in reduced else i for number, i in enumerate(nest.at))
         nest.store(result, kept, value, op.combine.name)
@@ -258,7 +269,7 @@ class Lowering:
     def _concatenate(self, node: Node) -> Placement:
         parts = [(part, self.nest(part.shape)) for part in node.args if part.size]
         values = [nest.read(part, nest.at) for part, nest in parts]
-        order = self._orders.get(node) or max(parts, key=lambda p: p[0].size)[1].natural_order()
+        order = self.orders.get(node) or max(parts, key=lambda p: p[0].size)[1].natural_order()
         result, joined = self.allocate(node.type, order), node.attrs["axis"]
         start = Index()
         for (part, nest), value in zip(parts, values, strict=True):

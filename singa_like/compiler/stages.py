@@ -31,17 +31,16 @@ class Stage:
     name: str
     reads: Sequence[Buffer]
     writes: Sequence[Buffer]
+    private: bool = False
+    """Whether it only prepares an operand for the stages just after it."""
 
 
 class NestStage(Stage):
-    """A loop nest. A `private` one only prepares an operand for the stage after it."""
-
     def __init__(self, name: str, nest: Nest, *, private: bool = False) -> None:
         reads = dict.fromkeys(buffer for buffer, _ in nest.loads())
         writes = dict.fromkeys(store.buffer for store in nest.stores)
-        super().__init__(name, list(reads), list(writes))
+        super().__init__(name, list(reads), list(writes), private)
         self.nest = nest
-        self.private = private
 
     def can_overwrite(self, old: Buffer, new: Buffer) -> bool:
         """Whether each element of `new` is written just as the same element of `old` is read."""

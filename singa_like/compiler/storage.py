@@ -6,7 +6,7 @@ from singa_like.ir.graph import Graph, Node
 from singa_like.ops.base import Pointwise, View
 from singa_like.ops.elementwise import Elementwise
 from singa_like.ops.indexing import take
-from singa_like.ops.movement import broadcast
+from singa_like.ops.movement import broadcast, row_major
 
 # Recomputing a formula of up to this cost is quicker than keeping its value in memory.
 _RECOMPUTE_COST = 12
@@ -68,7 +68,8 @@ def _sharing(
         readers = {owner[user] for user in users[node]}
         if len(readers) > 1 or shared.intersection(views):
             shared.add(node)
-        if repeated.intersection(views) or any(_repeats(user, node) for user in users[node]):
+        spread = repeated.intersection(views) or any(_repeats(user, node) for user in users[node])
+        if spread and node.op is not row_major:
             repeated.add(node)
         alone = node in stored or node in shared or not isinstance(node.op, Elementwise)
         owner[node] = node if alone else readers.pop()

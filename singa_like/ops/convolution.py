@@ -13,7 +13,7 @@ from singa_like.ops.base import Gradients, require_kind, require_same_dtype, req
 from singa_like.ops.linalg import contract
 from singa_like.ops.movement import move_axis, reshape, row_major, section, transpose
 from singa_like.ops.reduction import sum_
-from singa_like.ops.window import Window, fold, over_taps, padded, unfold
+from singa_like.ops.window import Window, channels_last, fold, over_taps, padded, unfold
 
 
 class Conv(Op):
@@ -82,8 +82,12 @@ class ConvFilterGradient(Op):
         shape = self.infer(x.type, dy.type, window=window, groups=groups).shape
         patches, rank = _patches(x, window), window.rank
         if _is_depthwise(shape, groups):
-            spread = reshape(channels_last(dy), shape=(*dy.shape, *[1] * rank))
-            return reshape(sum_(patches * spread, axes=(0, *range(2, dy.ndim))), shape=shape)
+            # Sliding over `dy` in place of `x` reuses the windows of the input gradient.
+            reverse = reversed_window(window)
+            patches, other = (_patches(dy, reverse), x) if reverse else (patches, dy)
+            spread = reshape(channels_last(other), shape=(*other.shape, *[1] * rank))
+            dw = reshape(sum_(patches * spread, axes=(0, *range(2, dy.ndim))), shape=shape)
+            return flipped(dw) if reverse else dw
         taps_first = (0, *range(2 + rank, 3 + 2 * rank), *range(1, 2 + rank))
         left = transpose(_by_group(patches, groups), axes=taps_first)
         dw = contract(left, _by_group(channels_last(dy), groups), batch=1)
@@ -131,11 +135,6 @@ def flipped(w: Node) -> Node:
     for axis in range(2, w.ndim):
         w = section(w, axis, 0, w.shape[axis], -1)
     return w
-
-
-def channels_last(x: Node) -> Node:
-    """`x`, laid out in memory with its channels innermost."""
-    return move_axis(row_major(move_axis(x, 1, -1)), -1, 1)
 
 
 def _is_depthwise(filters: Shape, groups: int) -> bool:

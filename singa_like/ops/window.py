@@ -11,8 +11,10 @@ from singa_like.ir.index import Index
 from singa_like.ir.types import INT32, Array, Shape, TensorType, ceil_div
 from singa_like.ops.base import Coordinates, Gradients, Pointwise, Reader, View, require_kind
 from singa_like.ops.elementwise import equal, to, where
-from singa_like.ops.movement import full, pad, reshape
+from singa_like.ops.movement import full, move_axis, pad, reshape, row_major
 from singa_like.ops.reduction import first_position, max_, positions_among, sum_
+
+_CHANNELS_TO_VECTORISE = 8
 
 
 class Window(NamedTuple):
@@ -138,7 +140,7 @@ class MaxPool(Pool):
         taps, per_window = _tap_axes(patches), (*y.shape, *[1] * window.rank)
         numbers = to(positions_among(patches.shape, taps), INT32)
         winner = first_position(patches, reshape(y, shape=per_window), numbers, taps)
-        routed = where(equal(winner, numbers), reshape(dy, shape=per_window), 0)
+        routed = where(equal(winner, numbers), _per_window(dy, window), 0)
         return [fold(routed, window=window, image=x.shape[2:])]
 
 
@@ -153,7 +155,7 @@ class AveragePool(Pool):
 
     def gradient(self, dy: Node, y: Node, x: Node, *, window: Window) -> Gradients:
         count = over_taps(sum_, windows(full(1, (1, 1, *x.shape[2:]), x.dtype), window))
-        share = reshape(dy / count, shape=(*y.shape, *[1] * window.rank))
+        share = _per_window(dy / count, window)
         return [fold(share * full(1, window.size, x.dtype), window=window, image=x.shape[2:])]
 
 
@@ -161,7 +163,12 @@ unfold = Unfold("unfold")
 overlaps = Overlaps("overlaps")
 fold = Fold("fold")
 max_pool = MaxPool("max_pool")
-average_pool = AveragePool("average_pool")
+average_pool = AveragePool("avg_pool")
+
+
+def channels_last(x: Node) -> Node:
+    """`x`, laid out in memory with its channels innermost."""
+    return move_axis(row_major(move_axis(x, 1, -1)), -1, 1)
 
 
 def padded(x: Node, window: Window, fill: float = 0) -> Node:
@@ -177,6 +184,12 @@ def windows(x: Node, window: Window, fill: float = 0) -> Node:
 def over_taps(reduce: Op, patches: Node) -> Node:
     taps = _tap_axes(patches)
     return reshape(reduce(patches, axes=taps), shape=patches.shape[: taps[0]])
+
+
+def _per_window(dy: Node, window: Window) -> Node:
+    """A pooled gradient, to broadcast over the taps. Each tap reads it, along the channels."""
+    laid_out = channels_last(dy) if dy.shape[1] >= _CHANNELS_TO_VECTORISE else dy
+    return reshape(laid_out, shape=(*dy.shape, *[1] * window.rank))
 
 
 def _tap_axes(patches: Node) -> Shape:

@@ -101,6 +101,7 @@ class Builder:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.begin, self.end = Value(self, "%begin", "i64"), Value(self, "%end", "i64")
+        self.hints = Value(self, "%hints", "ptr")
         self._numbers = itertools.count()
         self._allocations: list[str] = []
         self._lines: list[str] = []
@@ -109,7 +110,7 @@ class Builder:
         self.starts_task = self.compare("icmp ne", Value(self, "%starts_task", "i64"), 0)
 
     def source(self) -> str:
-        parameters = "ptr %buffers, ptr %sizes, i64 %begin, i64 %end, i64 %starts_task"
+        parameters = "ptr %buffers, ptr %sizes, i64 %begin, i64 %end, i64 %starts_task, ptr %hints"
         body = "\n  ".join([*self._allocations, *self._lines, "ret void"])
         function = f"define void @{ENTRY_POINT}({parameters}) nounwind {{\n  {body}\n}}"
         return "\n".join([*self._declarations, function, ""])
@@ -233,7 +234,9 @@ class Builder:
         if offset == 0:
             return pointer
         offset = self.integer(offset)
-        return self.pure(f"getelementptr {element}, {pointer}, {offset}", "ptr", offset.lanes)
+        return self.pure(
+            f"getelementptr {element}, {pointer}, {offset}", "ptr", max(pointer.lanes, offset.lanes)
+        )
 
     def opaque(self, pointer: Value) -> Value:
         """`pointer`, in a register, with its origin hidden from LLVM's loop optimizer."""

@@ -1,6 +1,7 @@
 """The CPU pipeline, from a graph to a plan."""
 
 import functools
+import math
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -103,16 +104,17 @@ class Compiler:
         """As recorded, except that a kernel that can only free memory runs as soon as it may."""
         position = {stage: number for number, stage in enumerate(stages)}
 
-        def priority(vertex: int) -> tuple[bool, int]:
-            if vertex not in kernels:
-                return sequential, vertex
-            members = [member.stage for member in kernels[vertex].members]
-            written = {buffer for stage in members for buffer in stage.writes}
-            allocates = bool(written - kernels[vertex].local - context.overwrites.keys())
-            own = [s for s in members if not (isinstance(s, NestStage) and s.private)] or members
-            return sequential or allocates, min(map(position.__getitem__, own))
+        def due(vertex: int) -> float:
+            members = [m.stage for m in kernels[vertex].members] if vertex in kernels else []
+            own = [position[stage] for stage in members if not stage.private]
+            return min(own, default=math.inf if members else vertex)
 
-        for vertex in dag.ordered(priority):
+        def only_frees(kernel: Kernel) -> bool:
+            written = {buffer for member in kernel.members for buffer in member.stage.writes}
+            return not written - kernel.local - context.overwrites.keys()
+
+        urgent = {v for v in dag.after if v not in kernels or only_frees(kernels[v])}
+        for vertex in dag.ordered(due, () if sequential else urgent):
             yield kernels.get(vertex) or stages[vertex]
             for member in kernels[vertex].members if vertex in kernels else ():
                 for partial, (result, combine) in member.partials.items():
@@ -134,7 +136,7 @@ class Compiler:
         scheduled = schedule_nest(
             NestStage("combine", nest), self.target, may_split_reduction=False
         )
-        return Kernel([scheduled], scheduled.units, context._replace(user_counts=Counter()))
+        return Kernel.of_one(scheduled, context._replace(user_counts=Counter()))
 
     def _has_seen(self, graph: Graph) -> bool:
         """Whether the same ops came by before, so that only their shapes can be new."""

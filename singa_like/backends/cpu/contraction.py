@@ -30,7 +30,9 @@ def lower_contraction(target: Target, lowering: Lowering, node: Node) -> Placeme
     row_count, steps, columns = math.prod(rows), math.prod(depth), node.shape[-1]
     tile = choose_tile(row_count, columns, node.dtype, target)
     panel_count = ceil_div(columns, tile.width)
-    left, out = lowering.strided(a), lowering.allocate(node.type)
+    order = lowering.orders.get(node)
+    left = lowering.strided(a)
+    out = lowering.allocate(node.type, order if order and order[-1] == node.ndim - 1 else None)
     right = lowering.find(b)
     if right is not None and right.strides[-1] != 1:
         right = None
@@ -41,7 +43,7 @@ def lower_contraction(target: Target, lowering: Lowering, node: Node) -> Placeme
         walks_rows = steps <= 512 or left.strides[-1] == 1
         if is_worth_splitting_depth(row_count, columns, steps, target):
             split, packs = Split.DEPTH, False
-            right = right or lowering.compute(b, tuple(range(b.ndim)), private=True)
+            right = right or lowering.staged(b, tuple(range(b.ndim)))
         elif row_count >= 48 * target.cores and (
             small_right or (row_count >= columns and walks_rows)
         ):

@@ -13,12 +13,12 @@ from typing import NamedTuple
 from singa_like.backends.cpu import scalar
 from singa_like.backends.cpu.builder import Builder, Integer, Value, Variable
 from singa_like.backends.cpu.evaluator import Evaluator, Point
+from singa_like.backends.cpu.prefetch import Prefetcher
 from singa_like.ir.index import Index
 from singa_like.ir.kernel import Step
 from singa_like.ir.types import DType
 
 LEFT, RIGHT, OUT, LEFT_COPY, RIGHT_COPY = range(5)
-CACHE_LINE = 64
 
 
 class Loop(NamedTuple):
@@ -96,6 +96,7 @@ class _Emitter:
         self.element = scalar.element_of(code.dtype)
         self.lanes = b.target.lanes(code.dtype)
         self.width = code.tile_vectors * self.lanes
+        self.prefetcher = Prefetcher(b)
         self.ragged = code.columns % self.width != 0
         self.buffers = [b.buffer(number) for number in range(code.buffer_count)]
         for number, (offset, body) in enumerate(code.origins):
@@ -225,10 +226,12 @@ class _Emitter:
         pointers = [b.opaque(self.at(left.pointer, row)) for row in rows]
         with self.depth_steps(turns) as offset:
             vectors = self.vectors(self.at(right.pointer, offset(right)), masks)
+            self.prefetcher.step()
             for pointer, line in zip(pointers, totals, strict=True):
                 factor = b.load(self.at(pointer, offset(left)), self.element, changes=True)
                 for vector, total in zip(vectors, line, strict=True):
                     total.set(b.multiply_add(factor, vector, total.get()))
+        self.prefetcher.turn_to_next_range()
         return totals
 
     def store_tile(

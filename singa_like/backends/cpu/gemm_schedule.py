@@ -5,7 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from singa_like.backends.cpu.gemm_emitter import CACHE_LINE, GemmCode, Loop, Origin
+from singa_like.backends.cpu.gemm_emitter import GemmCode, Loop, Origin
+from singa_like.backends.cpu.prefetch import CACHE_LINE
 from singa_like.backends.cpu.schedule import Scheduled, Use, use_of
 from singa_like.backends.cpu.sizes import Size, sized_body, sized_index, stride
 from singa_like.backends.cpu.target import Target
@@ -151,6 +152,7 @@ def schedule_product(product: Product, target: Target) -> Scheduled:
         _turns(shared),
         tiles * tile_cycles,
         flops=2 * planes // column_groups * row_count * steps * product.columns,
+        prefetch_steps=tiles * steps,
         step=1 if splits_depth or outer else tile.rows,
         block_cycles=100 + block_cycles,
         owners=_turns(outer) if splits_depth and outer else 0,

@@ -13,10 +13,10 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from singa_like.backends.cpu.partition import Mapped, Partition, partition
 from singa_like.backends.cpu.schedule import Scheduled
 from singa_like.backends.cpu.target import Target
 from singa_like.compiler.dag import Dag
-from singa_like.compiler.stages import NestStage
 from singa_like.ir.kernel import Buffer
 from singa_like.ir.types import ceil_div, round_up
 
@@ -45,15 +45,20 @@ class Context(NamedTuple):
 class Kernel:
     """Stages whose work is cut into `units` equal parts."""
 
-    def __init__(self, members: Sequence[Scheduled], units: int, context: Context) -> None:
-        self.members, self.units, self.target = members, units, context.target
+    def __init__(self, members: Sequence[Scheduled], parts: Partition, context: Context) -> None:
+        self.members, self.target = members, context.target
+        self.units, self.period, self.ranges = parts
         counts = Counter(buffer for member in members for buffer in member.uses)
         finished_later = {out for member in members for out, _ in member.partials.values()}
         self.local = {b for b, n in counts.items() if n == context.user_counts[b]} - finished_later
         self.partial_bytes = sum(b.nbytes for member in members for b in member.partials)
-        self.quantum = units // math.gcd(units, *(member.owners for member in members))
+        self.quantum = self.units // math.gcd(self.units, *(member.owners for member in members))
         self._measure(finished_later)
         self.cycles, self.block_units, self.task_units = min(self._blockings())
+
+    @staticmethod
+    def of_one(stage: Scheduled, context: Context) -> Kernel:
+        return Kernel([stage], Partition(stage.units, stage.units, {stage: Mapped(1)}), context)
 
     @property
     def tasks(self) -> int:
@@ -84,7 +89,7 @@ class Kernel:
 
     def _blockings(self) -> Iterator[Blocking]:
         units, cores = self.units, self.target.cores
-        step = math.lcm(*(m.step // math.gcd(m.step, m.units // units) for m in self.members))
+        step = math.lcm(*(m.step // math.gcd(m.step, self.ranges[m].scale) for m in self.members))
         work = sum(member.cycles for member in self.members)
         sizes, count = {units}, cores
         while count < 2 * units and count * 2000 < work + self.memory_bytes:
@@ -110,7 +115,9 @@ class Kernel:
         """The time for one thread to do it all."""
         blocks, cycles = ceil_div(self.units, block), 0.0
         for member in self.members:
-            own = block * (member.units // self.units)
+            mapped = self.ranges[member]
+            own = block * mapped.scale
+            cycles += member.cycles * max(mapped.halo, 0) * blocks / member.units
             cycles += (
                 member.cycles * round_up(own, member.step) / own + blocks * member.block_cycles
             )
@@ -130,7 +137,7 @@ class Kernel:
 
 def group(scheduled: Sequence[Scheduled | None], dag: Dag, context: Context) -> dict[int, Kernel]:
     """Merge the vertices of `dag` that are better off together. Gives each vertex's kernel."""
-    kernels = {v: Kernel([s], s.units, context) for v, s in enumerate(scheduled) if s is not None}
+    kernels = {v: Kernel.of_one(s, context) for v, s in enumerate(scheduled) if s is not None}
     position = {stage: dag.rank[vertex] for vertex, stage in enumerate(scheduled)}
     refused: set[tuple[Kernel, Kernel]] = set()
     for edge in _edges(scheduled, dag):
@@ -140,10 +147,11 @@ def group(scheduled: Sequence[Scheduled | None], dag: Dag, context: Context) -> 
             continue
         refused.add(pair)
         members = sorted([*pair[0].members, *pair[1].members], key=position.__getitem__)
-        units = _common_units(*pair, context)
-        if len(members) > _MOST_STAGES or not units or not dag.can_merge(first, second):
+        if len(members) > _MOST_STAGES or not dag.can_merge(first, second):
             continue
-        joined = Kernel(members, units, context)
+        if (parts := partition(members, context.user_counts, context.overwrites)) is None:
+            continue
+        joined = Kernel(members, parts, context)
         if joined.cycles <= pair[0].cycles + pair[1].cycles:
             dag.merge(first, second)
             kernels[first] = joined
@@ -163,37 +171,8 @@ def _edges(scheduled: Sequence[Scheduled | None], dag: Dag) -> list[tuple[int, i
                 continue
             passed = [buffer for buffer in producer.stage.writes if buffer in consumer.uses]
             # A late recomputation is there to save memory, and must not move up to its source.
-            if passed and not (_is_private(consumer) and read_before.issuperset(passed)):
+            if passed and not (consumer.stage.private and read_before.issuperset(passed)):
                 nbytes = sum(buffer.nbytes for buffer in passed)
-                edges.append((-nbytes, not _is_private(producer), vertex, source))
+                edges.append((-nbytes, not producer.stage.private, vertex, source))
         read_before.update(consumer.stage.reads)
     return [(source, vertex) for *_, vertex, source in sorted(edges)]
-
-
-def _is_private(scheduled: Scheduled) -> bool:
-    return isinstance(scheduled.stage, NestStage) and scheduled.stage.private
-
-
-def _common_units(first: Kernel, second: Kernel, context: Context) -> int:
-    """Into how many parts both can be cut with no part needing another's data; 0 if not at all."""
-
-    def sharing(kernel: Kernel) -> tuple[dict[Buffer, int], set[Buffer], set[Buffer]]:
-        slices: dict[Buffer, int] = {}
-        written, unfinished = set(), set()
-        for member in kernel.members:
-            for buffer, use in member.uses.items():
-                memory = context.overwrites.get(buffer, buffer)
-                slices[memory] = math.gcd(slices.get(memory, 0), use.slices)
-            written.update(context.overwrites.get(b, b) for b in member.stage.writes)
-            unfinished.update(out for out, _ in member.partials.values())
-        return slices, written, unfinished
-
-    (slices_a, written_a, unfinished_a), (slices_b, written_b, unfinished_b) = map(
-        sharing, (first, second)
-    )
-    contested = (written_a | written_b) & slices_a.keys() & slices_b.keys()
-    if contested & (unfinished_a | unfinished_b):
-        return 0
-    return math.gcd(
-        first.units, second.units, *(s[b] for s in (slices_a, slices_b) for b in contested)
-    )

@@ -31,7 +31,7 @@ def link(
     arena_bytes = _place_in_arena(steps, addresses)
 
     def view(placement: Placement) -> View:
-        operand, offset, _, _ = addresses[placement.buffer]
+        operand, offset, *_ = addresses[placement.buffer]
         dtype = placement.buffer.dtype
         strides = tuple(stride * dtype.itemsize for stride in placement.strides)
         return View(operand, placement.shape, dtype, offset, strides)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from singa_like.backends.cpu import scalar
 from singa_like.backends.cpu.builder import Builder, Integer, Value, Variable
 from singa_like.backends.cpu.evaluator import Evaluator, Point
+from singa_like.backends.cpu.prefetch import Prefetcher
 from singa_like.ir.index import Index
 from singa_like.ir.kernel import Step, bit_pattern, identity_of
 from singa_like.ir.types import DType
@@ -48,6 +49,8 @@ class LoopCode(NamedTuple):
     """The loop, just outside the vector loop, along which the `transposed` loads are contiguous."""
     transposed: tuple[int, ...]
     scatters: bool
+    prefetch_steps: int
+    """For each turn of the innermost loop."""
 
     def emit(self, b: Builder) -> None:
         _Emitter(self, b).emit()
@@ -58,6 +61,7 @@ class _Emitter:
         self.code, self.b = code, b
         self.steps = Evaluator(b, code.body, [b.buffer(n) for n in range(code.buffer_count)])
         self.bounds: list[tuple[Integer, Integer]] = [(0, extent) for extent in code.extents]
+        self.prefetcher = Prefetcher(b)
         self.reductions = [s for s in code.stores if s.combine and not code.scatters]
         self.turns = [
             dict(zip(code.unrolled, turn, strict=True))
@@ -143,37 +147,48 @@ class _Emitter:
             column = point.vectorised(across, first, lanes, b.first_lanes(count, lanes))
 
             def square(row: Point, width: Integer) -> None:
-                tiles = {
-                    p: self.transposed_tile(p, column, row, width) for p in self.code.transposed
-                }
+                tiles = self.transposed_tiles(column, row, width)
                 with b.loop(0, count) as turn:
                     here = row.entering({across: first + turn})
-                    for position, tile in tiles.items():
-                        element = scalar.element_of(self.code.body[position].dtype)
-                        address = b.address(tile, element, turn * lanes)
-                        here.values[position] = b.load(address, element, lanes, changes=True)
+                    for number, position in enumerate(self.code.transposed):
+                        line = self.tile_line(tiles, number, turn)
+                        here.values[position] = b.load(line, self.tile_element, lanes, changes=True)
                     inside(here)
 
             self.vector_loop(point, square)
 
-    def transposed_tile(self, position: int, column: Point, row: Point, width: Integer) -> Value:
-        """Reads a square of a load along its contiguous axis, and leaves it turned on the stack."""
-        b, lanes, vector = self.b, self.code.lanes, self.code.vector
+    @property
+    def tile_element(self) -> str:
+        return scalar.element_of(self.code.body[self.code.transposed[0]].dtype)
+
+    def tile_line(self, tiles: Value, tile: Integer, line: Integer) -> Value:
+        lanes = self.code.lanes
+        return self.b.address(tiles, self.tile_element, (tile * lanes + line) * lanes)
+
+    def transposed_tiles(self, column: Point, row: Point, width: Integer) -> Value:
+        """Reads a square of each load along its contiguous axis, and turns it on the stack."""
+        b, lanes, vector, positions = (
+            self.b,
+            self.code.lanes,
+            self.code.vector,
+            self.code.transposed,
+        )
         assert vector is not None
-        element = scalar.element_of(self.code.body[position].dtype)
-        tile = b.stack(f"[{lanes * lanes} x {element}]")
+        tiles = b.stack(f"[{len(positions) * lanes * lanes} x {self.tile_element}]")
         with b.loop(0, width) as lane:
-            loaded = self.steps.value(position, column.entering({vector: row.axes[vector] + lane}))
-            b.store(loaded, b.address(tile, element, lane * lanes))
-        addresses = [b.address(tile, element, line * lanes) for line in range(lanes)]
-        lines = [b.load(address, element, lanes, changes=True) for address in addresses]
+            point = column.entering({vector: row.axes[vector] + lane})
+            for number, position in enumerate(positions):
+                b.store(self.steps.value(position, point), self.tile_line(tiles, number, lane))
         half = lanes // 2
         zips = [[low + i // 2 + i % 2 * lanes for i in range(lanes)] for low in (0, half)]
-        for _ in range(lanes.bit_length() - 1):
-            lines = [b.shuffle(lines[i], lines[i + half], z) for i in range(half) for z in zips]
-        for line, address in zip(lines, addresses, strict=True):
-            b.store(line, address)
-        return tile
+        with b.loop(0, len(positions)) as tile:
+            addresses = [self.tile_line(tiles, tile, line) for line in range(lanes)]
+            lines = [b.load(at, self.tile_element, lanes, changes=True) for at in addresses]
+            for _ in range(lanes.bit_length() - 1):
+                lines = [b.shuffle(lines[i], lines[i + half], z) for i in range(half) for z in zips]
+            for line, address in zip(lines, addresses, strict=True):
+                b.store(line, address)
+        return tiles
 
     def reduce(self, point: Point) -> None:
         """Everything inside the outer loops."""
@@ -190,6 +205,10 @@ class _Emitter:
         def innermost(inner: Point) -> None:
             for number, turn in enumerate(self.turns):
                 self.body(inner.entering(turn), totals[number if self.jammed else 0])
+            for _ in range(self.code.prefetch_steps):
+                self.prefetcher.step()
+            if self.code.prefetch_steps:
+                self.prefetcher.turn_to_next_range()
 
         self.loops(self.code.inner, point, innermost)
         for turn, variables in zip(kept_turns, totals, strict=True):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from singa_like.backends.cpu.loop_emitter import LoopCode, LoopStore
+from singa_like.backends.cpu.prefetch import CYCLES_PER_STEP
 from singa_like.backends.cpu.schedule import Scheduled, Use, use_of
 from singa_like.backends.cpu.sizes import Size, sized_body, sized_index
 from singa_like.backends.cpu.target import Target
@@ -12,7 +13,7 @@ from singa_like.compiler.stages import NestStage
 from singa_like.ir.graph import Op
 from singa_like.ir.index import AXIS, Index
 from singa_like.ir.kernel import Buffer, Nest, axes_used, stride_along
-from singa_like.ir.types import FLOAT32, FLOAT64, ceil_div
+from singa_like.ir.types import BOOL, FLOAT32, FLOAT64, ceil_div
 
 # Leading loops are shared among threads until they have this many turns together.
 _ENOUGH_UNITS = 256
@@ -22,6 +23,7 @@ _LONG_REDUCTION = 128
 _LONGEST_NARROW_SUM = 512
 # Turns between a split reduction's updates of its partial results.
 _ROWS_IN_A_RUN = 32
+_MOST_PREFETCHES = 16
 _MOST_UNROLLED_TURNS = 32
 _MOST_UNROLLED_STEPS = 400
 
@@ -63,12 +65,9 @@ class _Scheduler:
             p for p, i in self.loads.items() if stride_along(i, vector, self.used) not in (0, 1)
         ]
         for axis in self.kept if apart else ():
-            found = tuple(
-                position
-                for position in apart
-                if stride_along(self.loads[position], axis, self.used) == 1
-                and self.nest.body[position].dtype.itemsize >= 4
-            )
+            found = tuple(p for p in apart if stride_along(self.loads[p], axis, self.used) == 1)
+            dtypes = [self.nest.body[position].dtype for position in found]
+            found = tuple(p for p, d in zip(found, dtypes, strict=True) if d == dtypes[0] != BOOL)
             if found and 2 * self.extents[axis] >= self.lanes:
                 return axis, found
         return None, ()
@@ -85,9 +84,14 @@ class _Scheduler:
         for store in self.nest.stores:
             apart = stride_along(store.index, vector, self.used) not in (0, 1)
             each += 1 if store.combine or not apart else 1.5 * self.lanes
-        vectors = self.turns(range(len(self.extents))) // self.extents[vector]
-        vectors *= ceil_div(self.extents[vector], self.lanes)
-        return vectors * each + (16 * self.turns(self.kept) if vector in self.reduced else 0)
+            if store.index.terms and vector == 0 and apart and not store.combine:
+                each += self.lanes  # Each lane writes to a page of its own.
+        across_lanes = 16 * self.turns(self.kept) if vector in self.reduced else 0
+        return self.vector_count(vector) * each + across_lanes
+
+    def vector_count(self, vector: int | None) -> int:
+        counts = (ceil_div(n, self.lanes) if a == vector else n for a, n in enumerate(self.extents))
+        return math.prod(counts)
 
     def splits_reduction(self) -> bool:
         if self.nest.scatters or self.turns(self.reduced) < _LONG_REDUCTION:
@@ -174,6 +178,10 @@ class _Scheduler:
             where = number, buffers[number].dtype, sized_index(index), guard
             stores.append(LoopStore(*where, value, combine, accumulator, copy_size))
 
+        cycles = self.cycles(self.vector)
+        innermost_turns = self.vector_count(self.vector) // self.turns(unrolled)
+        prefetch_steps = min(round(cycles / innermost_turns / CYCLES_PER_STEP), _MOST_PREFETCHES)
+
         code = LoopCode(
             len(buffers),
             tuple(n if axis in unrolled else Size(n) for axis, n in enumerate(self.extents)),
@@ -186,6 +194,7 @@ class _Scheduler:
             across=self.across,
             transposed=self.transposed,
             scatters=nest.scatters,
+            prefetch_steps=prefetch_steps,
         )
         ranged = split[-1] if split else -1
         return Scheduled(
@@ -194,7 +203,8 @@ class _Scheduler:
             buffers,
             self.uses(split),
             self.turns(split),
-            self.cycles(self.vector),
+            cycles,
+            prefetch_steps=prefetch_steps * innermost_turns,
             step=self.lanes if ranged in (self.vector, self.across) else 1,
             partials=partials,
         )

@@ -16,6 +16,14 @@ class Code(Protocol):
     def emit(self, b: Builder) -> None: ...
 
 
+class Sliding(NamedTuple):
+    """Within each slice of a buffer, `count` parts of the units touch windows that may overlap."""
+
+    count: int
+    stride: int
+    span: int
+
+
 class Use(NamedTuple):
     """How a stage's units divide a buffer."""
 
@@ -24,6 +32,7 @@ class Use(NamedTuple):
     spread: int
     """Into how many parts the units can be cut that touch mostly different elements."""
     nbytes: int
+    sliding: Sliding | None = None
 
     def joined(self, other: "Use", buffer: Buffer) -> "Use":
         nbytes = min(self.nbytes + other.nbytes, buffer.nbytes)
@@ -40,6 +49,8 @@ class Scheduled:
     units: int
     cycles: float
     flops: int = 0
+    prefetch_steps: int = 0
+    """How often in all its code takes a step through its prefetch ranges."""
     step: int = 1
     """A range takes as long as the next multiple of this many units."""
     block_cycles: float = 40
@@ -56,10 +67,12 @@ def use_of(
     buffer: Buffer, levels: Sequence[tuple[int, int]], low: int, high: int, count: int
 ) -> Use:
     """For `count` accesses in `[low, high]`, where `levels` are the units' extents and strides."""
-    slices, span = 1, buffer.size
+    slices, span, sliding = 1, buffer.size, None
     for extent, stride in levels:
+        slides = low >= 0 and high < span and stride > 0
         high -= stride * (extent - 1)
-        if stride * extent != span or low < 0 or high >= stride:
+        if not slides or stride * extent != span or high >= stride:
+            sliding = Sliding(extent, stride, high + 1) if slides else None
             break
         slices, span = slices * extent, stride
     spread = 1
@@ -67,4 +80,4 @@ def use_of(
         if not stride:
             break
         spread *= extent
-    return Use(slices, spread, min(count, buffer.size) * buffer.dtype.itemsize)
+    return Use(slices, spread, min(count, buffer.size) * buffer.dtype.itemsize, sliding)

@@ -7,6 +7,7 @@ import numpy as np
 
 from singa_like.backends.cpu.grouping import Kernel
 from singa_like.backends.cpu.jit import Function
+from singa_like.backends.cpu.prefetch import plan_ranges
 from singa_like.backends.cpu.schedule import Scheduled
 from singa_like.compiler.memory import plan_arena
 from singa_like.compiler.stages import NestStage
@@ -20,6 +21,7 @@ class Address(NamedTuple):
     operand: int
     offset: int = 0
     per_unit: int = 0
+    per_period: int = 0
     per_task: int = 0
 
 
@@ -35,24 +37,28 @@ class Segment:
         return np.array(self._words, np.int64)
 
     def add_check(self, number: int, fault: Buffer) -> None:
-        self._add([number, 0, 0, 0, 0, 0, *self._addresses[fault]])
+        self._add([number, 0, 0, 0, 0, 0, 0, *self._addresses[fault]])
 
     def add_kernel(
         self, kernel: Kernel, function: Callable[[Scheduled], Function], first_timer: int
     ) -> int:
         """Returns the bytes of scratch memory that each thread needs for it."""
         scratch, scratch_bytes = _plan_scratch(kernel)
-        words = [-1, kernel.units, kernel.task_units, kernel.block_units, scratch_bytes]
-        words.append(len(kernel.members))
-        for timer, member in enumerate(kernel.members, first_timer):
+        words = [-1, kernel.units, kernel.task_units, kernel.block_units, kernel.period]
+        words += [scratch_bytes, len(kernel.members)]
+        prefetches = zip(kernel.members, plan_ranges(kernel), strict=True)
+        for timer, (member, (stride, ranges)) in enumerate(prefetches, first_timer):
             address, arguments, _ = function(member)
-            scale = member.units // kernel.units
-            words += [address, scale, len(arguments), len(member.buffers), timer, *arguments]
+            words += [address, *kernel.ranges[member], len(arguments), len(member.buffers)]
+            words += [len(ranges), stride, timer, *arguments]
             for buffer in member.buffers:
                 place = scratch.get(buffer) or self._addresses[buffer]
                 if buffer in member.partials:
                     place = place._replace(per_task=buffer.nbytes // kernel.tasks)
                 words += place
+            for buffer, start, nbytes in ranges:
+                operand, offset, *_ = self._addresses[buffer]
+                words += [*Address(operand, offset + start, buffer.nbytes // kernel.units), nbytes]
         self._add(words)
         return scratch_bytes
 
@@ -66,6 +72,8 @@ def can_overwrite(kernel: Kernel, old: Buffer, new: Buffer) -> bool:
     reading = [m for m in kernel.members if old in m.uses]
     writing = [m for m in kernel.members if new in m.uses]
     if not reading or not writing or any(out is new for out, _ in writing[0].partials.values()):
+        return False
+    if any(kernel.ranges[m].skip or kernel.ranges[m].halo for m in reading):
         return False
     uses = [m.uses[old] for m in reading] + [m.uses[new] for m in writing]
     if kernel.block_units < kernel.units and any(use.slices % kernel.units for use in uses):
@@ -81,12 +89,21 @@ def _overwrites_in_place(member: Scheduled, old: Buffer, new: Buffer) -> bool:
 
 def _plan_scratch(kernel: Kernel) -> tuple[dict[Buffer, Address], int]:
     """A local buffer holds one block. Its address slides back so that indices need no change."""
-    per_unit = {buffer: buffer.nbytes // kernel.units for buffer in kernel.local}
-    sizes = {buffer: nbytes * kernel.block_units for buffer, nbytes in per_unit.items()}
-    sizes |= {buffer: buffer.nbytes for member in kernel.members for buffer in member.workspaces}
+    sizes = {buffer: buffer.nbytes for member in kernel.members for buffer in member.workspaces}
+    slides = dict.fromkeys(sizes, (0, 0))
+    for member in kernel.members:
+        mapped = kernel.ranges[member]
+        for buffer in kernel.local.intersection(member.stage.writes):
+            if mapped.skip or mapped.halo:
+                pitch = buffer.nbytes // member.units
+                sizes[buffer] = pitch * mapped.most_units(kernel.block_units, kernel.period)
+                slides[buffer] = (-pitch * mapped.scale, -pitch * mapped.skip)
+            else:
+                sizes[buffer] = buffer.nbytes // kernel.units * kernel.block_units
+                slides[buffer] = (-buffer.nbytes // kernel.units, 0)
     offsets, total = plan_arena(
         [dict.fromkeys(member.buffers) for member in kernel.members],
         sizes,
         lambda step, old, new: _overwrites_in_place(kernel.members[step], old, new),
     )
-    return {b: Address(SCRATCH, at, -per_unit.get(b, 0)) for b, at in offsets.items()}, total
+    return {buffer: Address(SCRATCH, at, *slides[buffer]) for buffer, at in offsets.items()}, total

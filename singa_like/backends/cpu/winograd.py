@@ -12,8 +12,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from singa_like.backends.cpu.gemm_emitter import CACHE_LINE, Loop
+from singa_like.backends.cpu.gemm_emitter import Loop
 from singa_like.backends.cpu.gemm_schedule import Product, Split, Tile, choose_tile
+from singa_like.backends.cpu.prefetch import CACHE_LINE
 from singa_like.backends.cpu.target import Target
 from singa_like.backends.cpu.winograd_transforms import (
     PATCH_SIZES,
@@ -26,7 +27,7 @@ from singa_like.compiler.lowering import Lowering, NestBuilder
 from singa_like.compiler.stages import Placement
 from singa_like.ir.graph import Graph, Node, placeholder
 from singa_like.ir.index import Index, flatten
-from singa_like.ir.kernel import Buffer
+from singa_like.ir.kernel import Buffer, axes_used, stride_along
 from singa_like.ir.types import FLOAT32, Shape, ceil_div, dense_strides, round_up
 from singa_like.ops.base import Coordinates
 from singa_like.ops.convolution import (
@@ -44,6 +45,7 @@ from singa_like.ops.window import Window
 _PATCH_CYCLES, _FILTER_CYCLES = 6, 4
 _CHANNELS_LAST = (0, 2, 3, 1)
 _CHANNELS_IN_A_CHUNK = 32
+_MOST_INLINED_STEPS = 20
 
 
 class Problem(NamedTuple):
@@ -62,24 +64,23 @@ class Problem(NamedTuple):
     def tiles(self, size: int) -> Shape:
         return (self.batch, *(ceil_div(n, size) for n in self.positions))
 
+    def cycles(self, size: int | None, target: Target) -> float:
+        """With output tiles of that edge, or with None by direct convolution."""
+        lanes, taps = target.lanes(FLOAT32), self.window.size[0]
+        in_vectors, out_vectors = ceil_div(self.inputs, lanes), ceil_div(self.outputs, lanes)
+        product = self.inputs * out_vectors / 2
+        if size is None:
+            return math.prod(self.tiles(1)) * taps**2 * product
+        each_tile = 1.2 * product + _PATCH_CYCLES * (in_vectors + out_vectors)
+        filters = _FILTER_CYCLES * self.inputs * out_vectors
+        return (size + taps - 1) ** 2 * (math.prod(self.tiles(size)) * each_tile + filters)
+
     def best_tile(self, target: Target) -> int | None:
-        """The edge of the quickest output tile, or None if direct convolution is quicker."""
         taps = self.window.size[0]
         if self.window[:3] != ((taps, taps), (1, 1), (1, 1)) or taps < 3:
             return None
-        lanes = target.lanes(FLOAT32)
-        in_vectors, out_vectors = ceil_div(self.inputs, lanes), ceil_div(self.outputs, lanes)
-        product = self.inputs * out_vectors / 2
-
-        def cycles(size: int | None) -> float:
-            if size is None:
-                return math.prod(self.tiles(1)) * taps**2 * product
-            each_tile = 1.2 * product + _PATCH_CYCLES * (in_vectors + out_vectors)
-            filters = _FILTER_CYCLES * self.inputs * out_vectors
-            return (size + taps - 1) ** 2 * (math.prod(self.tiles(size)) * each_tile + filters)
-
         sizes = [patch - taps + 1 for patch in PATCH_SIZES if patch > taps]
-        return min([None, *sizes], key=cycles)
+        return min([None, *sizes], key=lambda size: self.cycles(size, target))
 
 
 def suits_winograd(node: Node, target: Target) -> bool:
@@ -98,7 +99,13 @@ def as_forward_convolution(node: Node, target: Target) -> Graph | None:
         return None
     dy, w = (placeholder(arg.type) for arg in node.args)
     dx = conv(dy, flipped(transpose(w, axes=(1, 0, 2, 3))), window=window, groups=1)
-    return Graph([dy, w], [dx]) if suits_winograd(dx, target) else None
+    if not suits_winograd(dx, target):
+        return None
+    # The direct way multiplies once for each position of `dy`, and not for its padding.
+    problem = Problem.of(dx)
+    direct = problem._replace(positions=dy.shape[2:]).cycles(None, target)
+    quicker = problem.cycles(problem.best_tile(target), target) < 0.8 * direct
+    return Graph([dy, w], [dx]) if quicker else None
 
 
 class _Planes:
@@ -158,6 +165,8 @@ class _Convolution:
         nest, tile = self.tile_nest(chunks, width)
         chunk, channel = nest.at[3:]
         top, left = margins
+        if not self.is_quick_to_read(x, (len(matrix[0]) / self.size) ** 2):
+            nest.stage(x, _CHANNELS_LAST)
         grid = _grid(
             len(matrix[0]),
             lambda i, j: nest.read_or(
@@ -169,6 +178,14 @@ class _Convolution:
                 result.place, result.at(plane, tile=tile, chunk=chunk, channel=channel), value
             )
         nest.finish("to planes", private=True)
+
+    def is_quick_to_read(self, x: Node, reads: float) -> bool:
+        """Whether to compute `x` within a transform that reads each pixel so many times."""
+        probe = self.lowering.nest(x.shape)
+        probe.read(x, probe.at)
+        steps, used = probe.body.steps, axes_used(probe.body.steps)
+        adjacent = all(stride_along(s.index, 1, used) in (0, 1) for s in steps if s.index)
+        return adjacent and (len(steps) - 1) * reads <= _MOST_INLINED_STEPS
 
     def transform_patches(self, result: _Planes, chunks: int, width: int) -> None:
         margins = tuple(before for before, _ in self.problem.window.padding)
