@@ -21,10 +21,10 @@ from singa_like.tensor.promotion import require_tensor
 
 
 class _State:
-    __slots__ = ("_owner", "of", "slots", "steps")
+    __slots__ = ("of", "owner", "slots", "steps")
 
     def __init__(self, parameter: Tensor, owner: weakref.ref[Tensor]) -> None:
-        self._owner = owner
+        self.owner = owner
         self.of = parameter._type
         self.slots: dict[str, Tensor] = {}
         self.steps = 0
@@ -50,6 +50,17 @@ class Optimizer:
         self.lr = lr
         self.step_counter = 0
         self._states: dict[int, _State] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy's parameters have new ids, so each state travels beside its parameter."""
+        kept = [(state.owner(), state.slots, state.steps) for state in self._states.values()]
+        return vars(self) | {"_states": kept}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes, _states={})
+        for parameter, slots, steps in attributes["_states"]:
+            state = self._state(parameter, ())
+            state.slots, state.steps = slots, steps
 
     def numbers(self, step: int) -> dict[str, float]:
         """What `rule` needs for a parameter's update number `step`, counted from 1."""

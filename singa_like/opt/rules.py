@@ -28,9 +28,10 @@ class SGD(Optimizer):
 
     def numbers(self, step: int) -> dict[str, float]:
         numbers = {"lr": self.lr, **_decay_of(self.weight_decay)}
-        if self.momentum:
-            numbers |= {"momentum": self.momentum, "gain": 1 - self.dampening}
-        if self.momentum and self.nesterov:
+        if not self.momentum:
+            return numbers | {"lr": self.lr * (1 - self.dampening)}
+        numbers |= {"momentum": self.momentum, "gain": 1 - self.dampening}
+        if self.nesterov:
             numbers["lookahead"] = self.momentum
         return numbers
 
