@@ -4,10 +4,11 @@ import sys
 from pathlib import Path
 
 from singa_like.device.recording import Pending
-from singa_like.ir.types import INT64
+from singa_like.ir.types import INT64, UINT64
+from singa_like.ops.elementwise import minimum
 from singa_like.ops.indexing import out_of_range
 from singa_like.tensor.base import T, apply
-from singa_like.tensor.promotion import cast
+from singa_like.tensor.promotion import binary, cast
 
 _PACKAGE = str(Path(__file__).parent.parent / "_")[:-1]
 
@@ -16,6 +17,8 @@ def checked_indices(indices: T, low: int, high: int, subject: str) -> T:
     """`indices` as int64. One outside `[low, high)` raises IndexError, now or at the flush."""
     if indices.dtype.kind not in "iu":
         raise TypeError(f"{subject} must be an integer, not {indices.dtype}")
+    if indices.dtype == UINT64:  # A huge one would turn negative, and so count from the end.
+        indices = binary(minimum, indices, (1 << 63) - 1)
     indices = cast(indices, INT64)
     if indices._type.size == 0:
         return indices

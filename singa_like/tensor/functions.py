@@ -79,6 +79,8 @@ def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     require_tensor(*tensors)
     if not len(tensors):
         raise ValueError("stack: there is nothing to join")
+    if len({t.shape for t in tensors}) > 1:
+        raise ValueError(f"stack({', '.join(str(t._type) for t in tensors)}): the shapes differ")
     (axis,) = checked_axes("stack", tensors[0], (axis,), tensors[0].ndim() + 1)
     return concatenate([reshaped(t, (*t.shape[:axis], 1, *t.shape[axis:])) for t in tensors], axis)
 
