@@ -1,0 +1,1 @@
+"""The test suite. Its oracles are float64 NumPy and finite differences."""

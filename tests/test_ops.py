@@ -1,0 +1,143 @@
+"""Checks each row of the op table: values, gradients, modes, other hosts and errors."""
+
+import numpy as np
+import pytest
+
+from singa_like import autograd, device, tensor
+from tests.op_table import ROWS, X
+from tests.support import OTHER_HOSTS, TOLERANCES, assert_close, device_like, mode
+
+STEP = 1e-7
+
+
+class Trial:
+    """One case of one row, with its operands drawn."""
+
+    def __init__(self, row, case, dtype):
+        self.row, self.case = row, case
+        random = np.random.default_rng(0)
+        self.arrays = {
+            n: x.draw(random, dtype) for n, x in enumerate(case.args) if isinstance(x, X)
+        }
+        self.floats = [n for n, array in self.arrays.items() if array.dtype.kind == "f"]
+
+    def widened(self):
+        self.arrays |= {n: self.arrays[n].astype(np.float64) for n in self.floats}
+        return self
+
+    def expected(self, nudges=None):
+        wide = {n: self.arrays[n].astype(np.float64) for n in self.floats}
+        wide |= {n: wide[n] + nudge for n, nudge in (nudges or {}).items()}
+        with np.errstate(all="ignore"):
+            return np.asarray(self.apply(self.row.reference, self.arrays | wide))
+
+    def apply(self, function, operands):
+        args = [operands.get(n, arg) for n, arg in enumerate(self.case.args)]
+        return function(*args, **self.case.options)
+
+    def tensors(self):
+        with mode(graph=False):
+            return {n: laid_out(array, self.case.args[n].view) for n, array in self.arrays.items()}
+
+    def value(self, *, graph):
+        with mode(graph=graph):
+            return self.apply(self.row.call, self.tensors()).numpy()
+
+    def gradients(self, dy, *, graph):
+        tensors = self.tensors()
+        leaves = [tensors[n] for n in self.floats]
+        for leaf in leaves:
+            leaf.requires_grad = True
+        with mode(graph=graph):
+            y = self.apply(self.row.call, tensors)
+            found = autograd.grad(y, leaves, tensor.from_numpy(dy.astype(y.dtype)))
+            assert [(g.shape, g.dtype) for g in found] == [(x.shape, x.dtype) for x in leaves]
+            return [gradient.numpy() for gradient in found]
+
+    def cotangent(self):
+        shape = self.expected().shape
+        return np.random.default_rng(1).uniform(-0.5, 1, shape).astype(np.float32)
+
+
+def laid_out(array, view):
+    if view == "transposed":
+        return tensor.from_numpy(array.T.copy()).T()
+    if view == "reversed":
+        spread = np.flip(array).repeat(2, -1)
+        return tensor.from_numpy(spread)[(*[np.s_[::-1]] * (array.ndim - 1), np.s_[::-2])]
+    return tensor.from_numpy(array)
+
+
+def each(choose):
+    """Parametrizes a test by row, case and dtype."""
+    found = [
+        pytest.param(row, case, dtype, id=f"{row.name}({case})-{dtype}")
+        for row in ROWS
+        for case, dtype in choose(row)
+    ]
+    return pytest.mark.parametrize(("row", "case", "dtype"), found)
+
+
+def in_first_dtype(row, *kinds):
+    return [(case, row.dtypes[0]) for cases in kinds for case in cases]
+
+
+def for_values(row):
+    others = [(row.samples[0], dtype) for dtype in row.dtypes[1:]]
+    others += [(case, "float64") for case in row.edges if "float64" in row.dtypes]
+    return in_first_dtype(row, row.samples, row.edges, row.heavy) + others
+
+
+def for_gradients(row):
+    return in_first_dtype(row, row.samples, row.heavy) if row.differentiable else []
+
+
+@each(for_values)
+def test_values_match_numpy_in_both_modes(row, case, dtype):
+    trial = Trial(row, case, dtype)
+    expected, eager, graph = trial.expected(), trial.value(graph=False), trial.value(graph=True)
+    operand = trial.arrays[min(trial.floats or trial.arrays)]
+    assert eager.dtype == graph.dtype == row.result(operand.dtype)
+    assert_close(eager, expected)
+    assert_close(graph, expected)
+    assert_close(graph, eager)
+
+
+@each(for_gradients)
+def test_gradients_match_finite_differences_in_both_modes(row, case, dtype):
+    narrow, wide = Trial(row, case, dtype), Trial(row, case, dtype).widened()
+    dy, random = wide.cotangent(), np.random.default_rng(2)
+    exact = wide.gradients(dy, graph=False)
+    for n, gradient in zip(wide.floats, exact, strict=True):
+        direction = random.standard_normal(gradient.shape)
+        ahead, behind = (wide.expected({n: step * direction}) for step in (STEP, -STEP))
+        slopes = (ahead - behind) * dy / (2 * STEP)
+        scale = np.linalg.norm(slopes) + np.linalg.norm(gradient * direction)
+        assert abs(slopes.sum() - (gradient * direction).sum()) <= 1e-5 * scale
+    for graph in (False, True):
+        for found, expected in zip(narrow.gradients(dy, graph=graph), exact, strict=True):
+            assert_close(found, expected, TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize("unit", OTHER_HOSTS)
+@each(lambda row: in_first_dtype(row, row.heavy))
+def test_heavy_cases_on_other_hosts(row, case, dtype, unit):
+    trial = Trial(row, case, dtype)
+    dy = trial.cotangent()
+    here = trial.gradients(dy, graph=True) if row.differentiable else []
+    device.set_default_device(device_like(unit))
+    assert_close(trial.value(graph=True), trial.expected())
+    there = trial.gradients(dy, graph=True) if row.differentiable else []
+    for found, expected in zip(there, here, strict=True):
+        assert_close(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("row", "bad"),
+    [pytest.param(row, bad, id=f"{row.name}({bad.case})") for row in ROWS for bad in row.bad],
+)
+def test_bad_inputs_raise_at_the_call(row, bad, graph):
+    trial = Trial(row, bad.case, row.dtypes[0])
+    tensors = trial.tensors()
+    with pytest.raises(bad.error, match=bad.message):
+        trial.apply(row.call, tensors)
