@@ -1,7 +1,7 @@
 """The workloads in singa_like."""
 
 from benchmarks.workloads import Functions, Workload
-from singa_like import autograd, module, opt, tensor
+from singa_like import autograd, device, module, opt, tensor
 from singa_like.layer.base import parameter
 from singa_like.ops.convolution import filter_order
 
@@ -51,3 +51,17 @@ def training_step(workload: Workload, variant: str):
     model = Model(workload)
     model.graph(variant == "graph")
     return lambda x, y: float(model(tensor.from_numpy(x), tensor.from_numpy(y)))
+
+
+def peak_tensor_bytes():
+    return device.get_default_device().stats()["peak_bytes"]
+
+
+def small_ops():
+    a, b, g = (tensor.random((16, 16)) for _ in range(3))
+    g.requires_grad = True
+    return {
+        "a + b": lambda: a + b,
+        "a + b, recorded": lambda: g + b,
+        "forward and backward": lambda: (tensor.tanh(g @ b + b) * b).sum().backward(),
+    }

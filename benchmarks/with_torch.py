@@ -42,6 +42,7 @@ class Torch(Functions):
 
 def training_step(workload: Workload, variant: str):
     """`variant` is eager or compile, and either may end in -nhwc."""
+    torch.set_flush_denormal(True)
     f = Torch(torch.channels_last if variant.endswith("nhwc") else torch.contiguous_format)
     optimizer = None
 
@@ -68,3 +69,13 @@ def training_step(workload: Workload, variant: str):
         return loss.item()
 
     return step
+
+
+def small_ops():
+    a, b, g = (torch.rand(16, 16) for _ in range(3))
+    g.requires_grad = True
+    return {
+        "a + b": lambda: a + b,
+        "a + b, recorded": lambda: g + b,
+        "forward and backward": lambda: (torch.tanh(g @ b + b) * b).sum().backward(),
+    }

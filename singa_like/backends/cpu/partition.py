@@ -43,13 +43,13 @@ def partition(
             users[overwrites.get(buffer, buffer)].append(use)
     if any(len(users[out]) > 1 for member in members for out, _ in member.partials.values()):
         return None
-    written = {overwrites.get(b, b) for member in members for b in member.stage.writes}
-    contested = {buffer for buffer in written if len(users[buffer]) > 1}
+    writers = Counter(overwrites.get(b, b) for member in members for b in member.stage.writes)
+    contested = {buffer for buffer in writers if len(users[buffer]) > 1}
 
     windows: dict[Scheduled, Use] = {}
     for member in members:
         output, *others = member.stage.writes
-        if member.stage.private and not others and contested.isdisjoint(member.stage.reads):
+        if writers[output] == 1 and not others and contested.isdisjoint(member.stage.reads):
             own, *readers = users[output]
             whole = len(readers) + 1 == user_counts[output] and own.slices == member.units
             if whole and readers and _slide_alike(readers, output.size // member.units):

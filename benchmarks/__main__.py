@@ -1,0 +1,86 @@
+"""Runs the benchmarks, and prints their figures beside the targets. Keep the machine idle."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from benchmarks import overheads, report, training
+from benchmarks.unseen import UNSEEN
+from benchmarks.worker import WORKLOADS
+from benchmarks.workloads import MAIN
+
+GROUPS = {"main": list(MAIN), "unseen": list(UNSEEN)}
+OTHERS = ("memory", "lengths", "small", "import")
+
+
+def score_training(card: report.Scorecard, results: dict[str, training.Result]) -> None:
+    main, unseen = ([r for name, r in results.items() if name in group] for group in (MAIN, UNSEEN))
+    if unseen:
+        ratios = [r.best_peer / r.steps["graph"] for r in unseen]
+        card.speedups("fastest peer ÷ graph step, unseen models", ratios, 1.8, 1.2)
+    if not main:
+        return
+    card.speedups(
+        "fastest peer ÷ graph step", [r.best_peer / r.steps["graph"] for r in main], 2.0, 1.3
+    )
+    card.speedups(
+        "PyTorch eager ÷ eager step", [r.steps["torch"] / r.steps["eager"] for r in main], 1.0, 0.8
+    )
+    for name in ("resnet18", "mobilenetv2"):
+        if r := results.get(name):
+            card.at_most(
+                f"peak RSS ÷ PyTorch eager's, {name}", r.rss["graph"] / r.rss["torch"], 0.6
+            )
+    if "torch.compile" in main[0].cold_start:
+        worst = max(r.cold_start["graph"] / r.cold_start["torch.compile"] for r in main)
+        card.at_most("cold start ÷ torch.compile's, highest", worst, 0.2)
+    worst = max(r.warm_start["graph"] / r.warm_start["torch"] for r in main)
+    card.at_most("warm start ÷ PyTorch eager's, highest", worst, 1.0)
+
+
+def score_others(card: report.Scorecard, parts: list[str], rounds: int) -> None:
+    rows = []
+
+    def add(what: str, unit: str, scale: float, pair: tuple[float, float], target: float) -> None:
+        rows.append([f"{what}, {unit}", *(report.figure(value, scale) for value in pair)])
+        card.at_most(f"{what} ÷ the baseline's", pair[0] / pair[1], target)
+
+    if "memory" in parts:
+        add("ResNet-50 peak tensor memory", "MB", 1e-6, overheads.tensor_memory(), 0.5)
+    if "lengths" in parts:
+        add("500 gpt steps over 50 lengths", "s", 1, overheads.varied_lengths(), 1.0)
+    for case, pair in overheads.small_ops(rounds).items() if "small" in parts else ():
+        add(f"16x16 {case}", "µs", 1e6, pair, 1.5)
+    if "import" in parts:
+        add("import", "s", 1, overheads.import_time(rounds), 0.2)
+    if rows:
+        report.print_table(["", "singa_like", "baseline"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    known = [*GROUPS, *OTHERS, *WORKLOADS]
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(known)}; by default, all")
+    parser.add_argument("--quick", action="store_true", help="leave out torch.compile and JAX")
+    parser.add_argument("--rounds", type=int, default=5, help="turns that each contender takes")
+    parser.add_argument("--chart", type=Path, help="where to save a chart of the step times")
+    options = parser.parse_args()
+    parts = options.parts or [*GROUPS, *OTHERS]
+    if unknown := set(parts).difference(known):
+        parser.error(f"unknown parts: {', '.join(sorted(unknown))}")
+
+    results, card = {}, report.Scorecard()
+    for name in [name for part in parts if part not in OTHERS for name in GROUPS.get(part, [part])]:
+        print(f"timing {name}", file=sys.stderr)
+        results[name] = training.measure(name, options.rounds, quick=options.quick)
+    if results:
+        report.print_training(results)
+        score_training(card, results)
+    score_others(card, parts, options.rounds)
+    card.print()
+    if options.chart:
+        report.draw_chart(results, options.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,86 @@
+"""One framework on one job, in a process of its own. It answers each line of input with JSON.
+
+Usage: python -m benchmarks.worker JOB FRAMEWORK VARIANT [WORKLOAD]
+"""
+
+import importlib
+import itertools
+import json
+import resource
+import sys
+import time
+
+import numpy as np
+
+from benchmarks.unseen import UNSEEN
+from benchmarks.workloads import MAIN, RESNET50
+
+WORKLOADS = {**MAIN, **UNSEEN, "resnet50": RESNET50}
+ROUND_SECONDS = 0.6
+
+
+def reply(**fields):
+    unit = 1 if sys.platform == "darwin" else 1024
+    fields["rss"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    print(json.dumps(fields), flush=True)
+
+
+def timed_round(function):
+    """Each call's seconds, leaving out the first, which finds its caches cold."""
+    function()
+    times, deadline = [], time.perf_counter() + ROUND_SECONDS
+    while len(times) < 2 or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return times
+
+
+def train(framework, variant, name):
+    workload = WORKLOADS[name]
+    step, (x, y) = framework.training_step(workload, variant), workload.batch()
+    reply(loss=step(x, y))
+    reply(loss=step(x, y))
+    # New labels keep the model from learning its one batch, and the gradients from vanishing.
+    labels = itertools.cycle(np.random.default_rng(2).integers(0, workload.classes, (97, *y.shape)))
+    for _ in sys.stdin:
+        reply(times=timed_round(lambda: step(x, next(labels))))
+
+
+def tensor_memory(framework, variant, name):
+    workload = WORKLOADS[name]
+    step, batch = framework.training_step(workload, variant), workload.batch()
+    for _ in range(3):
+        step(*batch)
+    reply(peak_bytes=framework.peak_tensor_bytes())
+
+
+def varied_lengths(framework, variant, name):
+    workload, random = WORKLOADS[name], np.random.default_rng(3)
+    lengths = random.permutation(np.tile(random.choice(np.arange(8, 129), 50, replace=False), 10))
+    batches = [workload.batch((workload.input_shape[0], int(length))) for length in lengths]
+    start = time.perf_counter()
+    step = framework.training_step(workload, variant)
+    losses = [step(*batch) for batch in batches]
+    reply(seconds=time.perf_counter() - start, losses=losses[:10])
+
+
+def small_ops(framework, variant):
+    cases, repeats = framework.small_ops(), 200
+
+    def repeated(function):
+        def run():
+            for _ in range(repeats):
+                function()
+
+        return run
+
+    for _ in sys.stdin:
+        times = {name: timed_round(repeated(case)) for name, case in cases.items()}
+        reply(times={name: [t / repeats for t in found] for name, found in times.items()})
+
+
+if __name__ == "__main__":
+    job, framework_name, *options = sys.argv[1:]
+    jobs = {f.__name__: f for f in (train, tensor_memory, varied_lengths, small_ops)}
+    jobs[job](importlib.import_module(f"benchmarks.with_{framework_name}"), *options)
