@@ -50,12 +50,21 @@ def greater(a: Tensor | float, b: Tensor | float) -> Any:
 
 def max(*xs: Tensor | float) -> Any:  # noqa: A001
     """Elementwise, across the arguments."""
-    return functools.reduce(functools.partial(binary, elementwise.maximum), xs)
+    return _across(elementwise.maximum, xs)
 
 
 def min(*xs: Tensor | float) -> Any:  # noqa: A001
     """Elementwise, across the arguments."""
-    return functools.reduce(functools.partial(binary, elementwise.minimum), xs)
+    return _across(elementwise.minimum, xs)
+
+
+def _across(op: elementwise.Elementwise, xs: Sequence[Any]) -> Any:
+    if not xs:
+        raise ValueError(f"{op.name}: there is nothing to choose from")
+    if len(xs) == 1:
+        require_tensor(*xs)
+        return xs[0].clone()
+    return functools.reduce(functools.partial(binary, op), xs)
 
 
 def clip(x: Tensor, min: float | None = None, max: float | None = None) -> Tensor:  # noqa: A002

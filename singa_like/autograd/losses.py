@@ -18,8 +18,8 @@ def softmax_cross_entropy(x: Tensor, t: Tensor) -> Tensor:
     t, batch = beside(t, x), x.shape[:-1]
     if x.ndim() < 2 or t.shape not in (batch, (*batch, 1), x.shape):
         raise ValueError(
-            f"softmax_cross_entropy({x._type}, {t._type}): the logits must be (batch, classes), and "
-            "the targets (batch,), (batch, 1) or (batch, classes)"
+            f"softmax_cross_entropy({x._type}, {t._type}): the logits must be (batch, classes), "
+            "and the targets (batch,), (batch, 1) or (batch, classes)"
         )
     if t.shape == x.shape and (x.shape[-1] > 1 or t.dtype.kind == "f"):
         return _mean(-(t * log_softmax(x)).sum(-1))

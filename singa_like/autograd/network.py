@@ -158,7 +158,8 @@ def _cached_window(image: tuple[int, ...], pad_mode: str, *options: tuple[int, .
         return window
     if pad_mode not in ("SAME_UPPER", "SAME_LOWER") or min(stride) < 1:
         raise ValueError(
-            f"pad_mode {pad_mode!r} must be NOTSET, or SAME_UPPER or SAME_LOWER with positive strides"
+            f"pad_mode {pad_mode!r} must be NOTSET, "
+            "or SAME_UPPER or SAME_LOWER with positive strides"
         )
     totals = [
         max(span - ((n - 1) % s + 1), 0)

@@ -77,7 +77,7 @@ class Layer:
         return {name: t for name, t in self._tensors() if t._is_parameter}
 
     def get_states(self) -> dict[str, Tensor]:
-        """The present values of the parameters and running statistics, which training leaves alone."""
+        """A snapshot of the parameters and running statistics, which training leaves alone."""
         return {name: t.detach() for name, t in self._tensors()}
 
     def set_params(self, values: Mapping[str, Tensor | Array]) -> None:

@@ -55,7 +55,8 @@ class Conv2d(Layer):
     def _build(self, inputs: int, like: Tensor | None = None) -> None:
         if inputs % self.group or self.out_channels % self.group:
             raise ValueError(
-                f"Conv2d: {self.group} groups do not divide {inputs} and {self.out_channels} channels"
+                f"Conv2d: {self.group} groups do not divide "
+                f"{inputs} and {self.out_channels} channels"
             )
         shape = (self.out_channels, inputs // self.group, *self.kernel_size)
         spread = math.sqrt(2 / (math.prod(shape[1:]) + self.out_channels))

@@ -13,7 +13,7 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 
 def checked_axes(name: str, x: TensorBase, axes: Axes, rank: int | None = None) -> Shape:
-    """Non-negative and distinct. None means all; `rank` is that of the result, if axes are added."""
+    """Non-negative and distinct. None means all; `rank` is the result's, if axes are added."""
     require_tensor(x)
     rank = len(x.shape) if rank is None else rank
     given = tuple(range(rank)) if axes is None else as_integers(axes)

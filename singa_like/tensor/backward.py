@@ -19,8 +19,8 @@ def leaf_gradients(y: T, dy: T | None, *, retain_graph: bool = False) -> list[tu
     if dy is not None and (dy._type != y._type or dy.device is not device):
         raise ValueError(f"backward: dy is {dy._type} on {dy.device}; y is {y._type} on {device}")
     if y.creator is None:
-        ones = y._from_array(device.array(1, y.shape, y.dtype))
-        return [(y, ones if dy is None else dy)] if y.requires_grad else []
+        own = device.array(1, y.shape, y.dtype) if dy is None else dy._value
+        return [(y, y._wrap(own, y._type, device))] if y.requires_grad else []
     tape = _Tape(y.creator)
     seeds = [] if dy is None else [dy._value]
     if device.defers([y._value, *seeds]):

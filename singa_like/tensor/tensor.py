@@ -31,6 +31,8 @@ from singa_like.tensor.base import TensorBase, apply
 from singa_like.tensor.indexing import Selection
 from singa_like.tensor.promotion import as_array, beside, cast, floating, require_tensor
 
+_UNCOPIED = ("_owner", "_is_selection")
+
 
 class Tensor(Arithmetic):
     """An n-dimensional array with value semantics: changing one never changes another.
@@ -151,7 +153,7 @@ class Tensor(Arithmetic):
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles and copies hold the value, but no history."""
         tracked = self.requires_grad and self.creator is None
-        state = {name: value for name, value in vars(self).items() if not name.startswith("_own")}
+        state = {name: value for name, value in vars(self).items() if name not in _UNCOPIED}
         return _rebuild, (self._read(), tracked), state
 
     def detach(self) -> Tensor:
@@ -240,7 +242,8 @@ class Tensor(Arithmetic):
         source = as_array(array)
         if offset < 0 or source.size != self.size() - offset:
             raise ValueError(
-                f"copy_from_numpy: {source.size} elements at offset {offset} do not fill {self._type}"
+                f"copy_from_numpy: {source.size} elements at offset {offset} "
+                f"do not fill {self._type}"
             )
         if offset:
             source = np.concatenate(
