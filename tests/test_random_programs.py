@@ -140,6 +140,13 @@ class Program:
     def update(self, x):
         x += self._partner(x.shape)
 
+    def replace(self, x):
+        """Keeps the old value, in memory that the update would like to reuse."""
+        self.read(x)
+        old = x.clone()
+        x *= 2
+        return old
+
     def assign(self, x):
         key = self._key(x)
         x[key] = self._partner(np.empty(x.shape)[key].shape)

@@ -137,6 +137,26 @@ def test_a_clone_made_in_the_same_graph_as_an_update(graph, view):
     assert (other.numpy().max(), x.numpy().max()) == (1, 2)
 
 
+@pytest.mark.parametrize(
+    "identity",
+    [
+        autograd.max,
+        autograd.clip,
+        autograd.dropout,
+        lambda t: t.as_type("float32"),
+        lambda t: t.sum(()),
+        lambda t: tensor.concatenate([t]),
+        lambda t: copy.deepcopy(t[:]),
+        lambda t: autograd.gradients(parameter([0, 0]), t).popitem()[1],
+    ],
+)
+def test_the_caller_owns_a_result_that_equals_its_operand(graph, identity):
+    x = tensor.ones((2,))
+    result = identity(x)
+    result[0] = 5
+    assert (result.numpy().tolist(), x.numpy().tolist()) == ([5, 1], [1, 1])
+
+
 def test_an_update_may_read_its_own_transpose(graph):
     array = normal(300, 300)
     x = tensor.from_numpy(array)
