@@ -7,8 +7,8 @@ from typing import NamedTuple
 from benchmarks.processes import Session, Trainer
 from benchmarks.worker import WORKLOADS
 
-# The first loss checks the forward pass, and the second the gradients and the update. Rounding flips
-# some ReLUs in a deep network, which moves the second by a few parts in a thousand.
+# The first loss checks the forward pass, and the second the gradients and the update. Rounding
+# flips some ReLUs in a deep network, which moves the second by a few parts in a thousand.
 LOSS_TOLERANCES = (1e-4, 1e-2)
 # A peer this much slower than the best after one round cannot be the best after more.
 HOPELESS = 2.0

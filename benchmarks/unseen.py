@@ -1,4 +1,4 @@
-"""Models that were not looked at while the kernels were tuned, to show that the rules are general."""
+"""Models that the kernels were not tuned on, to show that the rules are general."""
 
 from benchmarks.workloads import (
     Workload,

@@ -37,7 +37,8 @@ def _read_set(folder: Path, prefix: str) -> Digits:
     if images.shape != (len(labels), 28, 28) or not len(labels) or labels.max() > 9:
         raise ValueError(
             f"the {prefix} files must hold 28x28 images with a label from 0 to 9 for each; they "
-            f"hold images of shape {images.shape} and {len(labels)} labels up to {labels.max(initial=0)}"
+            f"hold images of shape {images.shape}, and {len(labels)} labels that go up to "
+            f"{labels.max(initial=0)}"
         )
     return Digits(images, labels)
 

@@ -32,19 +32,24 @@ class Dag:
     def require(self, first: int, second: int) -> bool:
         """Make `second` wait for `first`, unless `first` already waits for `second`."""
         if self.rank[first] > self.rank[second]:
-            if first in self._between(second, first, self.after):
+            if first in self._reached(second, first, self.after):
                 return False
             self._swap(second, first)
         self._connect(first, second)
         return True
 
-    def can_merge(self, first: int, second: int) -> bool:
-        """Whether no other vertex must run between the two."""
-        early, late = sorted((first, second), key=self.rank.__getitem__)
-        onward = self._between(early, late, self.after)
-        return not any(late in self.after[vertex] for vertex in onward)
+    def between(self, early: int, late: int, most: int) -> list[int] | None:
+        """The vertices that must run between the two, in order; None if more than `most`."""
+        onward = set(self._reached(early, late, self.after))
+        found, unvisited = set[int](), [late]
+        while unvisited and len(found) <= most:
+            new = (self.before[unvisited.pop()] & onward) - found
+            found |= new
+            unvisited += new
+        return sorted(found, key=self.rank.__getitem__) if len(found) <= most else None
 
     def merge(self, kept: int, absorbed: int) -> None:
+        """No vertex may lie between the two."""
         early, late = sorted((kept, absorbed), key=self.rank.__getitem__)
         self.after[early].discard(late)
         self.before[late].discard(early)
@@ -85,7 +90,7 @@ class Dag:
         self.after[first].add(second)
         self.before[second].add(first)
 
-    def _between(self, start: int, end: int, edges: Mapping[int, set[int]]) -> Iterator[int]:
+    def _reached(self, start: int, end: int, edges: Mapping[int, set[int]]) -> Iterator[int]:
         """The vertices that `edges` lead to from `start`, without passing `end` in rank."""
         low, high = sorted((self.rank[start], self.rank[end]))
         unvisited, seen = [start], set()
@@ -100,10 +105,10 @@ class Dag:
         """Rank `late` just before `early`, moving only what must move with them."""
         by_rank = self.rank.__getitem__
         moved = [
-            *sorted(self._between(late, early, self.before), key=by_rank),
+            *sorted(self._reached(late, early, self.before), key=by_rank),
             late,
             early,
-            *sorted(self._between(early, late, self.after), key=by_rank),
+            *sorted(self._reached(early, late, self.after), key=by_rank),
         ]
         for vertex, rank in zip(moved, sorted(map(by_rank, moved)), strict=True):
             self.rank[vertex] = rank

@@ -23,8 +23,9 @@ def fuse_loops(stages: Sequence[Stage], outputs: Collection[Buffer]) -> list[Sta
     for pair in list(_candidates(stages, dag, whole)):
         first, second = sorted(map(dag.find, pair), key=dag.rank.__getitem__)
         early, late = current[first], current[second]
-        assert isinstance(early, NestStage) and isinstance(late, NestStage)
-        if first != second and _fit(early, late) and dag.can_merge(first, second):
+        assert isinstance(early, NestStage)
+        assert isinstance(late, NestStage)
+        if first != second and _fit(early, late) and dag.between(first, second, 0) == []:
             kept, absorbed = sorted((first, second))
             current[kept] = NestStage(f"{early.name}+{late.name}", _joined(early.nest, late.nest))
             dag.merge(kept, absorbed)

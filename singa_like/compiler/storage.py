@@ -61,7 +61,7 @@ def _sharing(
     graph: Graph, stored: set[Node], users: dict[Node, list[Node]]
 ) -> tuple[set[Node], set[Node]]:
     """The nodes that several kernels or views read, and those that a broadcast reads many times."""
-    shared, repeated = set(), set()
+    shared, repeated = set[Node](), set[Node]()
     owner: dict[Node, Node] = {}
     for node in reversed(graph.nodes):
         views = [user for user in users[node] if isinstance(user.op, View) and user not in stored]

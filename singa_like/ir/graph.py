@@ -85,9 +85,10 @@ _serials = itertools.count()
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[[Node, Node | float], Node]:
-    if reflected:
-        return lambda self, other: Op.by_name[name](other, self)
-    return lambda self, other: Op.by_name[name](self, other)
+    def method(self: Node, other: Node | float) -> Node:
+        return Op.by_name[name](other, self) if reflected else Op.by_name[name](self, other)
+
+    return method
 
 
 class Node:

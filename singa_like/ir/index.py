@@ -66,7 +66,8 @@ class Index(NamedTuple):
                 return whole + coarse // (divisor // factor)
         (atom, weight), *others = rest.terms
         if atom.kind == DIV and weight == 1 and not others and not rest.offset:
-            return whole + atom.of // (atom.by * divisor)
+            inner: Index = atom.of
+            return whole + inner // (atom.by * divisor)
         return whole + Index.of(DIV, rest, rest.high // divisor, divisor)
 
     def __mod__(self, divisor: int) -> Index:

@@ -43,7 +43,7 @@ class Step(NamedTuple):
     op: str
     dtype: DType
     args: tuple[int, ...] = ()
-    index: Index | None = None
+    index: Index | None = None  # type: ignore[assignment]
     detail: Any = None
 
     def operands(self) -> list[int]:
@@ -58,7 +58,7 @@ class Store(NamedTuple):
     """
 
     buffer: Buffer
-    index: Index
+    index: Index  # type: ignore[assignment]
     value: int
     combine: str | None = None
     guard: int | None = None

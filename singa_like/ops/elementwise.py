@@ -158,7 +158,7 @@ def _numpy_erf(x: Array) -> Array:
 
 
 cast = Cast("cast", ANY, None, lambda dy, y, x: [to(dy, x.dtype)])
-where = Where(
+where: Where = Where(
     "where", ANY, np.where, lambda dy, y, c, a, b: [None, where(c, dy, 0), where(c, 0, dy)]
 )
 
@@ -197,7 +197,7 @@ shift_right = Elementwise("shift_right", INTEGERS, np.right_shift)
 
 negative = Elementwise("negative", NUMBERS, np.negative, lambda dy, y, x: [-dy])
 absolute = Elementwise("abs", NUMBERS, np.abs, lambda dy, y, x: [dy * sign(x)])
-sign = Elementwise("sign", NUMBERS, np.sign, formula=_sign)
+sign: Elementwise = Elementwise("sign", NUMBERS, np.sign, formula=_sign)
 floor = Elementwise("floor", FLOATS, np.floor)
 ceil = Elementwise("ceil", FLOATS, np.ceil)
 rint = Elementwise("rint", FLOATS, np.rint)
@@ -208,7 +208,7 @@ sqrt = Elementwise("sqrt", FLOATS, np.sqrt, lambda dy, y, x: [dy / (y + y)], cos
 exp = Elementwise("exp", FLOATS, np.exp, lambda dy, y, x: [dy * y], cost=16)
 log = Elementwise("log", FLOATS, np.log, lambda dy, y, x: [dy / x], cost=24)
 sin = Elementwise("sin", FLOATS, np.sin, lambda dy, y, x: [dy * cos(x)], cost=40)
-cos = Elementwise("cos", FLOATS, np.cos, lambda dy, y, x: [-dy * sin(x)], cost=40)
+cos: Elementwise = Elementwise("cos", FLOATS, np.cos, lambda dy, y, x: [-dy * sin(x)], cost=40)
 tanh = Elementwise("tanh", FLOATS, np.tanh, lambda dy, y, x: [dy * (1 - y * y)], cost=32)
 erf = Elementwise(
     "erf",

@@ -22,7 +22,7 @@ class Uniform(Op):
     """In [0, 1)."""
 
     def expand(self, seed: Node, draw: Node, *, shape: Shape, dtype: DType) -> Node:
-        return _unit_interval(*philox(seed, draw, shape)[:2], dtype)
+        return _unit_interval(philox(seed, draw, shape)[:2], dtype)
 
 
 class Gaussian(Op):
@@ -30,8 +30,8 @@ class Gaussian(Op):
 
     def expand(self, seed: Node, draw: Node, *, shape: Shape, dtype: DType) -> Node:
         words, wide = philox(seed, draw, shape), FLOAT64 if dtype == FLOAT64 else FLOAT32
-        radius = sqrt(log(1 - _unit_interval(*words[:2], wide)) * -2)
-        return to(radius * cos(_unit_interval(*words[2:], wide) * math.tau), dtype)
+        radius = sqrt(log(1 - _unit_interval(words[:2], wide)) * -2)
+        return to(radius * cos(_unit_interval(words[2:], wide) * math.tau), dtype)
 
 
 class Dropout(Op):
@@ -61,9 +61,9 @@ def _halves(x: Node) -> tuple[Node, Node]:
     return to(x, UINT32), to(shift_right(x, 32), UINT32)
 
 
-def _unit_interval(first: Node, second: Node, dtype: DType) -> Node:
+def _unit_interval(words: list[Node], dtype: DType) -> Node:
     """As many leading bits as `dtype` holds exactly, so that the result never rounds up to 1."""
-    bits = np.finfo(dtype).nmant + 1
+    (first, second), bits = words, np.finfo(dtype).nmant + 1
     if bits < 32:
         return to(to(shift_right(first, 32 - bits), INT32), dtype) * 2.0**-bits
     tail = to(shift_right(second, 64 - bits), dtype)

@@ -15,6 +15,7 @@ from singa_like.ops.movement import full, move_axis, pad, reshape, row_major
 from singa_like.ops.reduction import first_position, max_, positions_among, sum_
 
 _CHANNELS_TO_VECTORISE = 8
+_EVERY_CHANNEL = (slice(None), slice(None))
 
 
 class Window(NamedTuple):
@@ -52,15 +53,15 @@ class Window(NamedTuple):
 
 
 class Unfold(View):
-    """(batch, channels, spatial...) to (batch, channels, positions..., taps...), with no padding."""
+    """(batch, channels, spatial...) to (batch, channels, positions..., taps...), unpadded."""
 
     def infer(self, x: TensorType, *, window: Window) -> TensorType:
         return TensorType((*x.shape[:2], *window.positions(x.shape[2:]), *window.size), x.dtype)
 
     def reference(self, x: Array, *, window: Window) -> Array:
         spatial = tuple(range(2, x.ndim))
-        every: Array = sliding_window_view(x, window.span, spatial)  # type: ignore[call-overload]
-        return every[(..., *(slice(None, None, n) for n in window.stride + window.dilation))]
+        every: Array = sliding_window_view(x, window.span, spatial)
+        return every[tuple(slice(None, None, n) for n in (1, 1, *window.stride, *window.dilation))]
 
     def gradient(self, dy: Node, y: Node, x: Node, *, window: Window) -> Gradients:
         return [fold(dy, window=window, image=x.shape[2:])]
@@ -110,9 +111,9 @@ class Fold(Op):
         for tap in np.ndindex(window.size):
             geometry = zip(tap, window.dilation, window.stride, x.shape[2:], strict=False)
             covered = [slice(k * gap, k * gap + n * step, step) for k, gap, step, n in geometry]
-            total[(..., *covered)] += x[(..., *tap)]
+            total[_EVERY_CHANNEL + tuple(covered)] += x[(..., *tap)]
         margins = zip(window.padding, image, strict=True)
-        return total[(..., *(slice(before, before + n) for (before, _), n in margins))]
+        return total[_EVERY_CHANNEL + tuple(slice(low, low + n) for (low, _), n in margins)]
 
     def expand(self, x: Node, *, window: Window, image: Shape) -> Node:
         return over_taps(sum_, overlaps(x, window=window, image=image))

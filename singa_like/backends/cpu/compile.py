@@ -58,16 +58,18 @@ class Compiler:
         *,
         sequential: bool = False,
     ) -> Plan:
-        """`replaced` maps outputs to the inputs whose layout, and perhaps memory, they take over."""
+        """`replaced` maps outputs to the inputs whose layout, and perhaps memory, they take."""
         optimized = optimize(graph, self._decompose)
         rules = {op: functools.partial(rule, self.target) for op, rule in _RULES.items()}
-        lowered = Lowering(optimized, input_strides, replaced, rules)  # type: ignore[arg-type]
+        lowered = Lowering(optimized, input_strides, replaced, rules)
         outputs = Counter(placement.buffer for placement in set(lowered.outputs))
         stages = fuse_loops(lowered.stages, outputs)
 
         dag = Dag(stages)
         pairs = [(lowered.outputs[new], lowered.inputs[old]) for new, old in replaced.items()]
-        overwrites = plan_overwrites(stages, dag, (p for p in pairs if outputs[p[0].buffer] == 1))
+        # Memory that another output also lies in must keep its contents, and its layout.
+        pairs = [(a, b) for a, b in pairs if outputs[a.buffer] == 1 and not outputs[b.buffer]]
+        overwrites = plan_overwrites(stages, dag, pairs)
 
         users = Counter(buffer for stage in stages for buffer in {*stage.reads, *stage.writes})
         users.update(placement.buffer for placement in (*lowered.inputs, *lowered.outputs))

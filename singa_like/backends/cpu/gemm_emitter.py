@@ -111,16 +111,20 @@ class _Emitter:
         row_count = math.prod(loop.extent for loop in code.rows)
         outer = [loop.extent for loop in code.outer]
         if code.splits_depth:
-            with self.depth_blocks(_Cursor(), code.outer, b.begin, b.end) as (cursor, turns, fresh):
-                with self.inner_loops(cursor) as plane:
-                    with b.runs([row_count], 0, row_count, code.row_block) as (_, start, stop):
-                        self.block(plane, start, stop, turns, fresh)
+            with (
+                self.depth_blocks(_Cursor(), code.outer, b.begin, b.end) as (cursor, turns, fresh),
+                self.inner_loops(cursor) as plane,
+                b.runs([row_count], 0, row_count, code.row_block) as (_, start, stop),
+            ):
+                self.block(plane, start, stop, turns, fresh)
             return
         steps = math.prod(loop.extent for loop in code.depth[:-1])
-        with b.runs([*outer, row_count], b.begin, b.end, code.row_block) as (leading, start, stop):
-            with self.inner_loops(_Cursor().moved(code.outer, leading)) as plane:
-                with self.depth_blocks(plane, (), 0, steps) as (cursor, turns, fresh):
-                    self.block(cursor, start, stop, turns, fresh)
+        with (
+            b.runs([*outer, row_count], b.begin, b.end, code.row_block) as (leading, start, stop),
+            self.inner_loops(_Cursor().moved(code.outer, leading)) as plane,
+            self.depth_blocks(plane, (), 0, steps) as (cursor, turns, fresh),
+        ):
+            self.block(cursor, start, stop, turns, fresh)
 
     @contextmanager
     def inner_loops(self, cursor: _Cursor) -> Iterator[_Cursor]:

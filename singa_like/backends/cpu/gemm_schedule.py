@@ -44,7 +44,7 @@ def choose_tile(rows: int, columns: int, dtype: DType, target: Target) -> Tile:
 
     def cycles(tile: Tile) -> float:
         # Two multiply-adds and two loads issue in a cycle, and an addition takes four.
-        step = max(tile.rows * tile.vectors, tile.rows + tile.vectors, 8)
+        step: float = max(tile.rows * tile.vectors, tile.rows + tile.vectors, 8)
         step += 0.25 * (tile.rows + tile.vectors)
         return step * ceil_div(rows, tile.rows) * ceil_div(columns, tile.width)
 
@@ -123,7 +123,10 @@ def schedule_product(product: Product, target: Target) -> Scheduled:
         tuple(Origin(sized_index(p.offset), sized_body(p.body, buffers)) for p in product.operands),
         tile.rows,
         tile.vectors,
-        *(tuple(map(_sized, loops)) for loops in (outer, product.inner, rows, depth)),  # type: ignore[arg-type]
+        outer=_all_sized(outer),
+        inner=_all_sized(product.inner),
+        rows=_all_sized(rows),
+        depth=_all_sized(depth),
         panels=_sized(product.panels),
         columns=Size(product.columns),
         row_block=Size(row_block),
@@ -195,3 +198,7 @@ def _turns(loops: Sequence[Loop]) -> int:
 
 def _sized(loop: Loop) -> Loop:
     return Loop(*map(stride, loop))
+
+
+def _all_sized(loops: Sequence[Loop]) -> tuple[Loop, ...]:
+    return tuple(map(_sized, loops))

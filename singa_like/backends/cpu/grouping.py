@@ -22,11 +22,12 @@ from singa_like.ir.types import ceil_div, round_up
 
 _MEMORY_BYTES_PER_CYCLE = 6
 _SHARED_CACHE_BYTES_PER_CYCLE = 10
-_HANDOVER_CYCLES = 4000
+_LAUNCH_CYCLES, _HANDOVER_CYCLES = 300, 4000
 # The share of a task by which the last thread is expected to finish late.
 _STRAGGLE = 0.15
 _CACHE_FILL = 0.55
 _MOST_STAGES = 48
+_MOST_BETWEEN = 4
 
 
 class Blocking(NamedTuple):
@@ -109,7 +110,7 @@ class Kernel:
                 if tasks > 1:
                     rounds = min(ceil_div(tasks, cores) * task, units) + _STRAGGLE * task
                     total = total * rounds / units + _HANDOVER_CYCLES
-                yield Blocking(total, block, task)
+                yield Blocking(total + _LAUNCH_CYCLES, block, task)
 
     def _cycles(self, block: int) -> float:
         """The time for one thread to do it all."""
@@ -139,23 +140,28 @@ def group(scheduled: Sequence[Scheduled | None], dag: Dag, context: Context) -> 
     """Merge the vertices of `dag` that are better off together. Gives each vertex's kernel."""
     kernels = {v: Kernel.of_one(s, context) for v, s in enumerate(scheduled) if s is not None}
     position = {stage: dag.rank[vertex] for vertex, stage in enumerate(scheduled)}
-    refused: set[tuple[Kernel, Kernel]] = set()
+    tried: set[tuple[Kernel, Kernel]] = set()
     for edge in _edges(scheduled, dag):
-        first, second = map(dag.find, edge)
-        pair = (kernels[first], kernels[second])
-        if first == second or pair in refused:
+        first, last = map(dag.find, edge)
+        if first == last or (kernels[first], kernels[last]) in tried:
             continue
-        refused.add(pair)
-        members = sorted([*pair[0].members, *pair[1].members], key=position.__getitem__)
-        if len(members) > _MOST_STAGES or not dag.can_merge(first, second):
+        tried.add((kernels[first], kernels[last]))
+        # What must run between the two, such as a row's statistics, can only join with both.
+        between = dag.between(first, last, _MOST_BETWEEN)
+        if between is None or not kernels.keys() >= set(between):
+            continue
+        apart = [kernels[vertex] for vertex in (first, *between, last)]
+        members = sorted((m for kernel in apart for m in kernel.members), key=position.__getitem__)
+        if len(members) > _MOST_STAGES:
             continue
         if (parts := partition(members, context.user_counts, context.overwrites)) is None:
             continue
         joined = Kernel(members, parts, context)
-        if joined.cycles <= pair[0].cycles + pair[1].cycles:
-            dag.merge(first, second)
+        if joined.cycles <= sum(kernel.cycles for kernel in apart):
+            for vertex in (*between, last):
+                dag.merge(first, vertex)
+                del kernels[vertex]
             kernels[first] = joined
-            del kernels[second]
     return kernels
 
 

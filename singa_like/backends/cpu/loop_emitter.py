@@ -27,7 +27,7 @@ class LoopStore(NamedTuple):
 
 
 class LoopCode(NamedTuple):
-    """The units are the turns of the `split` loops. The last of those is also in `outer` or `inner`.
+    """The units are the turns of the `split` loops. The last is also in `outer` or `inner`.
 
     Accumulators live inside the `outer` loops and around the `inner` ones. The `unrolled` loops
     are innermost.

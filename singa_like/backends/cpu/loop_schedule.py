@@ -187,7 +187,10 @@ class _Scheduler:
             tuple(n if axis in unrolled else Size(n) for axis, n in enumerate(self.extents)),
             sized_body(nest.body, buffers),
             tuple(stores),
-            *map(tuple, (split, outer, inner, unrolled)),  # type: ignore[arg-type]
+            split=tuple(split),
+            outer=tuple(outer),
+            inner=tuple(inner),
+            unrolled=tuple(unrolled),
             vector=self.vector,
             lanes=self.lanes,
             run=run,

@@ -13,7 +13,9 @@ from singa_like.ir.types import ceil_div
 class Mapped(NamedTuple):
     """How a stage's own range follows from a range `[begin, end)` of its kernel's units.
 
-    It is `[begin * scale + begin // period * skip, end * scale + (end - 1) // period * skip + halo)`.
+        own begin = begin * scale + begin // period * skip
+        own end = end * scale + (end - 1) // period * skip + halo
+
     A stage that prepares padded images for sliding windows has a period of one image, skips its
     margins, and computes the halo that neighbouring blocks share once for each of them.
     """
@@ -60,7 +62,7 @@ def partition(
         return math.gcd(
             *(member.units for member in members if member not in windows),
             *(use.slices for buffer in contested - prepared for use in users[buffer]),
-            *(use.slices * use.sliding.count for use in windows.values() if use.sliding),
+            *(use.slices * use.sliding.windows for use in windows.values() if use.sliding),
         )
 
     units, images = common_units(), {use.slices for use in windows.values()}
@@ -72,7 +74,7 @@ def partition(
     for member, use in windows.items():
         assert use.sliding
         pitch = member.stage.writes[0].size // member.units
-        count, step, span = use.sliding.count, use.sliding.stride // pitch, use.sliding.span
+        count, step, span = use.sliding.windows, use.sliding.stride // pitch, use.sliding.span
         skip = member.units // use.slices - count * step
         ranges[member] = Mapped(count // period * step, skip, ceil_div(span, pitch) - step)
     return Partition(units, period, ranges)

@@ -1,7 +1,7 @@
 """Hides memory behind arithmetic: a busy stage fetches what the stages after it will touch.
 
 A kernel's stages take turns on a block, so the memory system would idle during a matrix product and
-the arithmetic units during the pass that follows. Each stage is therefore given ranges of addresses,
+the arithmetic units during the pass that follows. Each stage is therefore given address ranges,
 and moves through them by a few bytes for each step of its own work.
 """
 
@@ -43,7 +43,7 @@ def plan_ranges(kernel: Kernel) -> list[tuple[int, list[Range]]]:
                 first_user.setdefault(buffer, position)
     steps = [member.prefetch_steps * share for member in members]
     ranges: list[list[Range]] = [[] for _ in members]
-    if share < 1 and sum(steps):
+    if share < 1 and any(steps):
         wanted = sum(buffer.nbytes for buffer in first_user) * share
         room = [int(count * min(_HURRY * wanted / sum(steps), CACHE_LINE)) for count in steps]
         for buffer, user in first_user.items():

@@ -17,9 +17,9 @@ class Code(Protocol):
 
 
 class Sliding(NamedTuple):
-    """Within each slice of a buffer, `count` parts of the units touch windows that may overlap."""
+    """Within each slice of a buffer, the units touch so many windows, which may overlap."""
 
-    count: int
+    windows: int
     stride: int
     span: int
 
