@@ -1,7 +1,7 @@
 """Random convolutional blocks, where a tile's edge or a fused neighbour could go wrong."""
 
 import numpy as np
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from singa_like import autograd, device, tensor
@@ -37,6 +37,7 @@ def value_and_gradients(arrays, options, dtype):
 
 @seeded(15)
 @given(convolutions(), st.sampled_from(list(OTHER_HOSTS)))
+@example((((5, 64, 12, 12), (1, 64, 3, 3)), {"padding": (2, 0, 0, 1)}), "avx2")
 def test_a_fused_convolution_matches_float64(convolution, unit):
     (x, w), options = convolution
     arrays = normal(*x), normal(*w, seed=1) / (3 * w[1] ** 0.5), normal(w[0], seed=2)
