@@ -35,7 +35,8 @@ class Conv2d(Layer):
             raise TypeError(f"Conv2d takes (out, kernel) or (in, out, kernel, ...), not {sizes}")
         if activation not in ("NOTSET", "RELU"):
             raise ValueError(f"Conv2d: the activation must be NOTSET or RELU, not {activation!r}")
-        inputs, outputs, kernel, *rest = (None, *sizes) if len(sizes) == 2 else sizes
+        given: list[Any] = [None, *sizes] if len(sizes) == 2 else list(sizes)
+        inputs, outputs, kernel, *rest = given
         self.stride, self.padding = (*rest, *(stride, padding)[len(rest) :])
         self.out_channels, self.group = positive("Conv2d", (outputs, group))
         kernel = positive("Conv2d", kernel)

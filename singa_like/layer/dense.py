@@ -75,9 +75,10 @@ class MultiHeadAttention(Layer):
         self, x: Tensor, context: Tensor | None = None, mask: Tensor | None = None
     ) -> Tensor:
         context = x if context is None else context
-        q, k, v = self.query(x), self.key(context), self.value(context)
-        mixed = autograd.attention(*map(self._by_head, (q, k, v)), mask, self.causal)  # type: ignore[call-arg]
-        return self.out(mixed.transpose((0, 2, 1, 3)).reshape(q.shape))  # type: ignore[no-any-return]
+        q, k, v = map(self._by_head, (self.query(x), self.key(context), self.value(context)))
+        mixed = autograd.attention(q, k, v, mask, self.causal).transpose((0, 2, 1, 3))
+        joined = mixed.reshape((*x.shape[:2], math.prod(mixed.shape[2:])))
+        return self.out(joined)  # type: ignore[no-any-return]
 
     def _by_head(self, x: Tensor) -> Tensor:
         batch, steps, width = require_axes("MultiHeadAttention", x, 3, exactly=True).shape

@@ -79,10 +79,10 @@ def beside(value: Any, other: T) -> T:
 
 def promoted(*operands: Any) -> list[Any]:
     """The operands, at least one of them a Tensor, as Tensors of their common dtype."""
-    first = next((x for x in operands if isinstance(x, TensorBase)), None)
+    first: Any = next((x for x in operands if isinstance(x, TensorBase)), None)
     if first is None:
         require_tensor(*operands)
-    tensors = [beside(x, first) for x in operands]  # type: ignore[type-var]
+    tensors = [beside(x, first) for x in operands]
     dtype = tensors[0]._type.dtype
     for x in tensors:
         if x._type.dtype != dtype:

@@ -60,7 +60,7 @@ class Tensor(Arithmetic):
         name: str | None = None,
     ) -> None:
         self.device, shape = resolve(device), as_shape(shape)
-        source = np.float32(0) if data is None else as_array(data)
+        source = np.zeros((), FLOAT32) if data is None else as_array(data)
         if data is not None:
             if shape and shape != source.shape:
                 raise ValueError(f"Tensor: the shape is {shape}, but the data's is {source.shape}")
@@ -76,7 +76,7 @@ class Tensor(Arithmetic):
         self.stores_grad = stores_grad
 
     @property
-    def stores_grad(self) -> bool:  # type: ignore[override]
+    def stores_grad(self) -> bool:
         return self._stores_grad
 
     @stores_grad.setter
@@ -303,9 +303,9 @@ class _Handle(Tensor):
         self._owner: Tensor = owner._owner if isinstance(owner, _Handle) else owner
         self.creator, self.requires_grad = None, False
 
-    _value = property(lambda self: self._owner._value)  # type: ignore[assignment]
-    _type = property(lambda self: self._owner._type)  # type: ignore[assignment]
-    device = property(lambda self: self._owner.device)  # type: ignore[assignment]
+    _value = property(lambda self: self._owner._value)
+    _type = property(lambda self: self._owner._type)
+    device = property(lambda self: self._owner.device)
 
     def _assign(self, value: Value) -> None:
         self._owner._assign(value)
