@@ -6,7 +6,7 @@ from singa_like.ir.graph import Node, Op
 from singa_like.ir.types import INT32, broadcast_shapes
 from singa_like.ops.base import Gradients, require_kind, require_shape
 from singa_like.ops.elementwise import equal, exp, log, to, where
-from singa_like.ops.linalg import matmul
+from singa_like.ops.linalg import Triangle, contract
 from singa_like.ops.movement import afresh, iota, move_axis, unbroadcast
 from singa_like.ops.reduction import max_, sum_
 
@@ -31,19 +31,19 @@ class Attention(Op):
         weights = exp(scores - peak)
         total = sum_(weights, axes=keys)
         total = where(equal(total, 0), 1, total)
-        return matmul(weights, v) * (1 / total), peak + log(total)
+        return _product(weights, v, Triangle.LOWER_LEFT, causal) * (1 / total), peak + log(total)
 
     def gradient(
         self, dy: Node, y: Node, q: Node, k: Node, v: Node, *mask: Node, causal: bool
     ) -> Gradients:
         weights = exp(_scores(afresh(q), afresh(k), mask, causal) - y.result(1))
         expected = sum_(dy * y, axes=(y.ndim - 1,))
-        dscores = weights * (matmul(dy, _transposed(v)) - expected)
+        dscores = weights * (_product(dy, _transposed(v), Triangle.LOWER_RESULT, causal) - expected)
         dproducts = dscores * _scale(q)
         return [
-            matmul(dproducts, k),
-            matmul(_transposed(dproducts), q),
-            matmul(_transposed(weights), dy),
+            _product(dproducts, k, Triangle.LOWER_LEFT, causal),
+            _product(_transposed(dproducts), q, Triangle.UPPER_LEFT, causal),
+            _product(_transposed(weights), dy, Triangle.UPPER_LEFT, causal),
             *(unbroadcast(dscores, m.shape) for m in mask),
         ]
 
@@ -59,8 +59,12 @@ def _transposed(x: Node) -> Node:
     return move_axis(x, -1, -2)
 
 
+def _product(a: Node, b: Node, triangle: Triangle, causal: bool) -> Node:
+    return contract(a, b, batch=a.ndim - 2, **({"triangle": triangle} if causal else {}))
+
+
 def _scores(q: Node, k: Node, masks: tuple[Node, ...], causal: bool) -> Node:
-    scores = matmul(q, _transposed(k)) * _scale(q)
+    scores = _product(q, _transposed(k), Triangle.LOWER_RESULT, causal) * _scale(q)
     for mask in masks:
         if broadcast_shapes(mask.shape, scores.shape) != scores.shape:
             raise ValueError(f"the mask does not broadcast to the scores' shape {scores.shape}")

@@ -1,5 +1,6 @@
 """Matrix products. `contract` is the one primitive; convolution and attention reduce to it too."""
 
+import enum
 import math
 from typing import Any
 
@@ -21,20 +22,31 @@ from singa_like.ops.reduction import sum_
 _PRODUCTS_PER_OPERATION = 4
 
 
+class Triangle(enum.Enum):
+    """What a product of matrices may skip. A back end is free not to."""
+
+    LOWER_RESULT = enum.auto()
+    """The result is not used above its diagonal."""
+    LOWER_LEFT = enum.auto()
+    """The left operand is zero above its diagonal."""
+    UPPER_LEFT = enum.auto()
+
+
 class Contract(Structured):
     """`a[batch..., rows..., depth...]` times `b[batch..., depth..., column]`, summed over depth.
 
     `batch` counts the leading axes. Rows and depth may each span several axes, so that a strided
-    view, such as the windows of an image, can be multiplied where it lies.
+    view, such as the windows of an image, can be multiplied where it lies. `triangle` may give
+    a hint.
     """
 
-    def infer(self, a: TensorType, b: TensorType, *, batch: int) -> TensorType:
+    def infer(self, a: TensorType, b: TensorType, *, batch: int, **hints: Triangle) -> TensorType:
         require_same_dtype(a, b)
         shared, rows, depth = split_axes(a.shape, b.shape, batch)
         require_shape("the right operand", b, (*shared, *depth, b.shape[-1]))
         return TensorType((*shared, *rows, b.shape[-1]), a.dtype)
 
-    def reference(self, a: Array, b: Array, *, batch: int) -> Array:
+    def reference(self, a: Array, b: Array, *, batch: int, **hints: Triangle) -> Array:
         shared, rows, depth = split_axes(a.shape, b.shape, batch)
         left = a.reshape(*shared, math.prod(rows), math.prod(depth))
         right = b.reshape(*shared, math.prod(depth), b.shape[-1])
@@ -43,7 +55,9 @@ class Contract(Structured):
     def work(self, node: Node) -> int:
         return node.args[0].size * node.shape[-1] // _PRODUCTS_PER_OPERATION
 
-    def gradient(self, dy: Node, y: Node, a: Node, b: Node, *, batch: int) -> Gradients:
+    def gradient(
+        self, dy: Node, y: Node, a: Node, b: Node, *, batch: int, **hints: Triangle
+    ) -> Gradients:
         shared, rows, depth = split_axes(a.shape, b.shape, batch)
         flat_b = reshape(b, shape=(*shared, math.prod(depth), b.shape[-1]))
         da = contract(dy, move_axis(flat_b, -1, -2), batch=batch)
@@ -52,7 +66,7 @@ class Contract(Structured):
         db = contract(transpose(a, axes=depth_first), dy, batch=batch)
         return [reshape(da, shape=a.shape), db]
 
-    def elementwise(self, a: Node, b: Node, *, batch: int) -> Node:
+    def elementwise(self, a: Node, b: Node, *, batch: int, **hints: Triangle) -> Node:
         """The same as a product and a sum, for operands that matrix kernels do not suit."""
         shared, rows, depth = split_axes(a.shape, b.shape, batch)
         left = reshape(a, shape=(*a.shape, 1))

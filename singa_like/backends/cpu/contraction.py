@@ -72,6 +72,7 @@ def lower_contraction(target: Target, lowering: Lowering, node: Node) -> Placeme
         panels=Loop(group, *one_panel),
         split=split,
         packed=packs,
+        triangle=node.attrs.get("triangle"),
     )
     lowering.stages.append(product)
     return out

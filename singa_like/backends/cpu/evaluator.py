@@ -89,6 +89,8 @@ class Evaluator:
 
     def write(self, value: Value, address: Value, lanes: int, mask: Value | None) -> None:
         raw = self.b.convert("zext", value, "i8") if value.element == "i1" else value
+        if lanes == 1 and mask is not None:  # A guard may let just one lane through.
+            address = self.b.splat(address, max(mask.lanes, address.lanes))
         self.b.store(self.b.splat(raw, max(lanes, address.lanes)), address, mask)
 
     def _emit(self, position: int, point: Point) -> Value:

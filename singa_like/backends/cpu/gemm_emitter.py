@@ -17,6 +17,7 @@ from singa_like.backends.cpu.prefetch import Prefetcher
 from singa_like.ir.index import Index
 from singa_like.ir.kernel import Step
 from singa_like.ir.types import DType
+from singa_like.ops.linalg import Triangle
 
 LEFT, RIGHT, OUT, LEFT_COPY, RIGHT_COPY = range(5)
 
@@ -66,6 +67,9 @@ class GemmCode(NamedTuple):
     left_copy_pitch: int | None
     """If given, each block of the left operand, whose rows are adjacent, is first made compact."""
 
+    triangle: Triangle | None
+    """Only with one loop each for rows and depth."""
+
     def emit(self, b: Builder) -> None:
         _Emitter(self, b).emit()
 
@@ -90,6 +94,13 @@ class _Operand(NamedTuple):
     strides: tuple[Integer, Integer]
 
 
+class _DepthBlock(NamedTuple):
+    first: Integer
+    turns: Integer
+    is_fresh: Value
+    """Whether the result holds nothing yet."""
+
+
 class _Emitter:
     def __init__(self, code: GemmCode, b: Builder) -> None:
         self.code, self.b = code, b
@@ -112,19 +123,19 @@ class _Emitter:
         outer = [loop.extent for loop in code.outer]
         if code.splits_depth:
             with (
-                self.depth_blocks(_Cursor(), code.outer, b.begin, b.end) as (cursor, turns, fresh),
+                self.depth_blocks(_Cursor(), code.outer, b.begin, b.end) as (cursor, depth),
                 self.inner_loops(cursor) as plane,
                 b.runs([row_count], 0, row_count, code.row_block) as (_, start, stop),
             ):
-                self.block(plane, start, stop, turns, fresh)
+                self.block(plane, start, stop, depth)
             return
         steps = math.prod(loop.extent for loop in code.depth[:-1])
         with (
             b.runs([*outer, row_count], b.begin, b.end, code.row_block) as (leading, start, stop),
             self.inner_loops(_Cursor().moved(code.outer, leading)) as plane,
-            self.depth_blocks(plane, (), 0, steps) as (cursor, turns, fresh),
+            self.depth_blocks(plane, (), 0, steps) as (cursor, depth),
         ):
-            self.block(cursor, start, stop, turns, fresh)
+            self.block(cursor, start, stop, depth)
 
     @contextmanager
     def inner_loops(self, cursor: _Cursor) -> Iterator[_Cursor]:
@@ -135,8 +146,7 @@ class _Emitter:
     @contextmanager
     def depth_blocks(
         self, cursor: _Cursor, outer: Sequence[Loop], begin: Integer, end: Integer
-    ) -> Iterator[tuple[_Cursor, Integer, Value]]:
-        """Gives each block's start, its turns, and whether the result holds nothing yet."""
+    ) -> Iterator[tuple[_Cursor, _DepthBlock]]:
         code, b = self.code, self.b
         loops = [*outer, *code.depth[:-1]]
         untouched = Variable(b, b.starts_task)
@@ -147,14 +157,12 @@ class _Emitter:
                 untouched.set(b.constant(0, "i1"))
             else:
                 fresh = b.compare("icmp eq", b.integer(sum(leading[len(outer) :], start)), 0)
-            yield cursor.moved(loops, [*leading, start]), stop - start, fresh
+            yield cursor.moved(loops, [*leading, start]), _DepthBlock(start, stop - start, fresh)
 
-    def block(
-        self, cursor: _Cursor, start: Integer, stop: Integer, turns: Integer, fresh: Value
-    ) -> None:
+    def block(self, cursor: _Cursor, start: Integer, stop: Integer, depth: _DepthBlock) -> None:
         """Rows `[start, stop)` times every panel, over one block of depth."""
         code, b = self.code, self.b
-        blocked, last = code.depth[-2:]
+        (blocked, last), turns = code.depth[-2:], depth.turns
         left = _Operand(self.at(self.buffers[LEFT], cursor.left), (blocked.left, last.left))
         if code.left_copy_pitch is not None:
             source = left._replace(pointer=self.at(left.pointer, start))
@@ -174,9 +182,27 @@ class _Emitter:
                 rows = [b.least(first + row, stop - 1) for row in range(code.tile_rows)]
                 extents = [loop.extent for loop in code.rows]
                 places = [_Cursor().moved(code.rows, b.unflatten(row, extents)) for row in rows]
-                totals = self.tile(left, [p.left for p in places], right, turns, readable)
+                needed = self.needed_turns(depth, rows, panel.column)
+                totals = self.tile(left, [p.left for p in places], right, needed, readable)
                 out = self.at(self.buffers[OUT], panel.out)
-                self.store_tile(totals, [self.at(out, p.out) for p in places], valid, fresh)
+                self.store_tile(
+                    totals, [self.at(out, p.out) for p in places], valid, depth.is_fresh
+                )
+
+    def needed_turns(
+        self, depth: _DepthBlock, rows: Sequence[Integer], column: Integer
+    ) -> tuple[Integer, Integer]:
+        """The part of a block of depth that can matter to one tile."""
+        b, last_row = self.b, self.b.integer(rows[-1])
+        match self.code.triangle:
+            case Triangle.LOWER_RESULT:
+                is_above = b.compare("icmp slt", last_row, column)
+                return 0, b.select(is_above, 0, b.integer(depth.turns))
+            case Triangle.LOWER_LEFT:
+                return 0, b.least(last_row + 1 - depth.first, depth.turns)
+            case Triangle.UPPER_LEFT:
+                return b.intrinsic("smax", b.integer(rows[0]) - depth.first, 0), depth.turns
+        return 0, depth.turns
 
     def masks(self, valid: Integer) -> list[Value | None]:
         starts = range(0, self.width, self.lanes)
@@ -191,9 +217,9 @@ class _Emitter:
         ]
 
     @contextmanager
-    def depth_steps(self, turns: Integer) -> Iterator[Callable[[_Operand], Integer]]:
+    def depth_steps(self, start: Integer, stop: Integer) -> Iterator[Callable[[_Operand], Integer]]:
         """Gives a function for an operand's offset at the current step."""
-        with self.b.loop(0, turns) as major, self.b.loop(0, self.code.depth[-1].extent) as minor:
+        with self.b.loop(start, stop) as major, self.b.loop(0, self.code.depth[-1].extent) as minor:
             yield lambda operand: major * operand.strides[0] + minor * operand.strides[1]
 
     def compact(self, buffer: int, pitch: Integer) -> _Operand:
@@ -202,7 +228,7 @@ class _Emitter:
     def copy_panel(self, source: _Operand, turns: Integer, valid: Integer) -> _Operand:
         """Strided rows would evict each other from the cache while the tiles reuse them."""
         copy, masks = self.compact(RIGHT_COPY, self.width), self.masks(valid)
-        with self.depth_steps(turns) as offset:
+        with self.depth_steps(0, turns) as offset:
             row = self.at(source.pointer, offset(source))
             for n, vector in enumerate(self.vectors(row, masks)):
                 self.b.store(vector, self.at(self.at(copy.pointer, offset(copy)), n * self.lanes))
@@ -210,7 +236,7 @@ class _Emitter:
 
     def copy_rows(self, source: _Operand, turns: Integer, count: Integer, pitch: int) -> _Operand:
         b, copy = self.b, self.compact(LEFT_COPY, pitch)
-        with self.depth_steps(turns) as offset, b.loop(0, count, self.lanes) as row:
+        with self.depth_steps(0, turns) as offset, b.loop(0, count, self.lanes) as row:
             mask = b.first_lanes(count - row, self.lanes)
             (vector,) = self.vectors(self.at(source.pointer, offset(source) + row), [mask])
             b.store(vector, self.at(copy.pointer, offset(copy) + row))
@@ -221,14 +247,14 @@ class _Emitter:
         left: _Operand,
         rows: Sequence[Integer],
         right: _Operand,
-        turns: Integer,
+        turns: tuple[Integer, Integer],
         valid: Integer,
     ) -> list[list[Variable]]:
         b, masks = self.b, self.masks(valid)
         zero = b.constant(0, self.element, self.lanes)
         totals = [[Variable(b, zero) for _ in masks] for _ in rows]
         pointers = [b.opaque(self.at(left.pointer, row)) for row in rows]
-        with self.depth_steps(turns) as offset:
+        with self.depth_steps(*turns) as offset:
             vectors = self.vectors(self.at(right.pointer, offset(right)), masks)
             self.prefetcher.step()
             for pointer, line in zip(pointers, totals, strict=True):

@@ -13,6 +13,7 @@ from singa_like.backends.cpu.target import Target
 from singa_like.compiler.stages import Placement, Stage
 from singa_like.ir.kernel import Buffer
 from singa_like.ir.types import DType, ceil_div, round_up
+from singa_like.ops.linalg import Triangle
 
 # A block of a panel should stay in the first-level cache while the tiles pass over it.
 _PANEL_BYTES = 32 << 10
@@ -79,13 +80,14 @@ class Product(Stage):
         panels: Loop,
         split: Split = Split.ROWS,
         packed: bool,
+        triangle: Triangle | None = None,
     ) -> None:
         """`packed` says that the right operand lies in compact panels, padded with zeros."""
         left, right, out = operands
         scalars = [step.detail for p in operands for step in p.body if step.op == "load"]
         super().__init__(name, [left.buffer, right.buffer, *scalars], [out.buffer])
         self.operands, self.tile, self.columns, self.panels = operands, tile, columns, panels
-        self.split, self.packed = split, packed
+        self.split, self.packed, self.triangle = split, packed, triangle
         self.outer, self.inner, self.depth = merged(outer), merged(inner), merged(depth)
         self.rows = merged(rows) or (Loop(1),)
 
@@ -135,6 +137,7 @@ def schedule_product(product: Product, target: Target) -> Scheduled:
         partial=partial,
         right_is_padded=product.packed,
         copies_right=copies_right,
+        triangle=product.triangle,
         left_copy_pitch=pitch and Size(pitch),
     )
 
