@@ -48,7 +48,7 @@ def seeded(examples):
         derandomize=True,
         database=None,
         deadline=None,
-        phases=[Phase.generate],
+        phases=[Phase.explicit, Phase.generate],
     )
 
 
