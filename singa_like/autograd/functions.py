@@ -41,19 +41,19 @@ matmul = functools.partial(binary, linalg.matmul)
 less = functools.partial(compare, elementwise.less)
 equal = functools.partial(compare, elementwise.equal)
 div = divide
-pow = power  # noqa: A001
+pow = power
 
 
 def greater(a: Tensor | float, b: Tensor | float) -> Any:
     return less(b, a)
 
 
-def max(*xs: Tensor | float) -> Any:  # noqa: A001
+def max(*xs: Tensor | float) -> Any:
     """Elementwise, across the arguments."""
     return _across(elementwise.maximum, xs)
 
 
-def min(*xs: Tensor | float) -> Any:  # noqa: A001
+def min(*xs: Tensor | float) -> Any:
     """Elementwise, across the arguments."""
     return _across(elementwise.minimum, xs)
 
@@ -67,7 +67,7 @@ def _across(op: elementwise.Elementwise, xs: Sequence[Any]) -> Any:
     return functools.reduce(functools.partial(binary, op), xs)
 
 
-def clip(x: Tensor, min: float | None = None, max: float | None = None) -> Tensor:  # noqa: A002
+def clip(x: Tensor, min: float | None = None, max: float | None = None) -> Tensor:
     require_tensor(x)
     x = x.clone() if min is None else where(min, x, x < min)
     return x if max is None else where(max, x, x > max)

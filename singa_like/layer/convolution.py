@@ -35,9 +35,9 @@ class Conv2d(Layer):
             raise TypeError(f"Conv2d takes (out, kernel) or (in, out, kernel, ...), not {sizes}")
         if activation not in ("NOTSET", "RELU"):
             raise ValueError(f"Conv2d: the activation must be NOTSET or RELU, not {activation!r}")
-        given: list[Any] = [None, *sizes] if len(sizes) == 2 else list(sizes)
-        inputs, outputs, kernel, *rest = given
-        self.stride, self.padding = (*rest, *(stride, padding)[len(rest) :])
+        inputs, outputs, kernel, *rest = (None, *sizes) if len(sizes) == 2 else sizes
+        self.stride = rest[0] if rest else stride
+        self.padding = rest[1] if len(rest) == 2 else padding
         self.out_channels, self.group = positive("Conv2d", (outputs, group))
         kernel = positive("Conv2d", kernel)
         self.kernel_size = kernel * 2 if len(kernel) == 1 else kernel

@@ -85,7 +85,7 @@ def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     return concatenate([reshaped(t, (*t.shape[:axis], 1, *t.shape[axis:])) for t in tensors], axis)
 
 
-def sum(t: Tensor, axis: Axes = None) -> Tensor:  # noqa: A001
+def sum(t: Tensor, axis: Axes = None) -> Tensor:
     require_tensor(t)
     return t.sum(axis)
 
@@ -117,7 +117,7 @@ def unary(op: elementwise.Elementwise) -> Callable[[Tensor], Tensor]:
     return function
 
 
-abs = unary(elementwise.absolute)  # noqa: A001
+abs = unary(elementwise.absolute)
 ceil = unary(elementwise.ceil)
 exp = unary(elementwise.exp)
 log = unary(elementwise.log)
