@@ -6,7 +6,7 @@ import pytest
 from singa_like import autograd, device, tensor
 from singa_like.ir.graph import Op
 from singa_like.ops.random import philox
-from singa_like.tensor.base import apply_for_all
+from singa_like.tensor.base import apply
 from tests.support import assert_close, assert_same, mode, parameter
 
 COUNT = 200_000
@@ -29,7 +29,9 @@ def scalar_philox(counter, key):
 
 def library_philox(seed, draw, count):
     operands = [tensor.from_numpy(np.array(n, np.uint64)) for n in (seed, draw)]
-    return np.stack(apply_for_all(PhiloxWords("philox"), *operands, count=count), 1).tolist()
+    others = []
+    first = apply(PhiloxWords("philox"), *operands, others=others, count=count)
+    return np.stack([first, *others], 1).tolist()
 
 
 def test_philox_known_answers(graph):

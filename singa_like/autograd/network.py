@@ -12,7 +12,7 @@ from singa_like.ops import window as window_ops
 from singa_like.ops.indexing import take
 from singa_like.ops.window import Window
 from singa_like.tensor import Tensor
-from singa_like.tensor.base import apply, apply_for_all
+from singa_like.tensor.base import apply
 from singa_like.tensor.bounds import checked_indices
 from singa_like.tensor.promotion import beside, cast, floating, promoted, require_tensor, scalar
 from singa_like.tensor.tensor import random_key
@@ -38,7 +38,7 @@ def conv(
     pad_mode: str = "NOTSET",
 ) -> Tensor:
     """`w` is (outputs, channels / group, kernel...)."""
-    operands: list[Tensor] = promoted(x, w) if b is None else promoted(x, w, b)
+    operands: Sequence[Tensor] = promoted(x, w) if b is None else promoted(x, w, b)
     window = _window(
         "conv", operands[0], operands[1].shape[2:], stride, padding, dilation, pad_mode
     )
@@ -79,11 +79,13 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """In training mode, uses the batch's statistics and moves the running ones towards them."""
-    operands: list[Tensor] = promoted(x, scale, bias, running_mean, running_var)
+    operands: Sequence[Tensor] = promoted(x, scale, bias, running_mean, running_var)
     if not current.scope.is_training:
         return apply(normalization.fixed_batch_norm, *operands, eps=eps)
     weight = scalar(momentum, operands[0].dtype, x)
-    y, mean, variance, *_ = apply_for_all(normalization.batch_norm, *operands, weight, eps=eps)
+    statistics: list[Tensor] = []
+    y = apply(normalization.batch_norm, *operands, weight, others=statistics, eps=eps)
+    mean, variance, *_ = statistics
     running_mean._assign(cast(mean, running_mean.dtype)._value)
     running_var._assign(cast(variance, running_var.dtype)._value)
     return y
@@ -98,7 +100,7 @@ def attention(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, causal: bool = False
 ) -> Tensor:
     """On (batch, heads, steps, size). A bool `mask` marks the keys to see; any other is added."""
-    operands: list[Tensor] = promoted(q, k, v)
+    operands: list[Tensor] = [*promoted(q, k, v)]
     if mask is not None:
         mask = beside(mask, operands[0])
         operands.append(cast(mask, operands[0].dtype) if mask.dtype.kind == "f" else mask)

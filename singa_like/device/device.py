@@ -12,9 +12,9 @@ import numpy as np
 from singa_like.backends.cpu import _native
 from singa_like.backends.cpu.plan import Plan, Run, empty, release_memory
 from singa_like.backends.cpu.threads import default_thread_count
-from singa_like.device.eager import runner_for
+from singa_like.device.eager import quiet, runner_for
 from singa_like.device.profile import Profile
-from singa_like.device.recording import MOST_OPERATIONS, Pending, Recording, Trie, Value
+from singa_like.device.recording import Pending, Recording, Trie, Value
 from singa_like.device.scope import current
 from singa_like.device.signature import Signature
 from singa_like.ir.graph import Graph
@@ -106,10 +106,14 @@ class Device:
 
     def execute(self, signature: Signature, values: Sequence[Value]) -> Sequence[Value]:
         """Buffer the op in graph mode or if an operand is still buffered; otherwise run it."""
-        if current.scope.buffering or Pending in map(type, values):
-            if self.defers(values):
-                return self.record(signature, values)
-            values = [self.read(value) for value in values]
+        if current.scope.buffering:
+            return self.record(signature, values)
+        for value in values:
+            if type(value) is Pending:
+                if self.defers(values):
+                    return self.record(signature, values)
+                values = list(map(self.read, values))
+                break
         runner = signature.runners.get(self)
         if runner is None:
             runner = signature.runners[self] = runner_for(signature, self)
@@ -123,16 +127,9 @@ class Device:
         )
 
     def record(self, signature: Signature, values: Sequence[Value]) -> list[Pending]:
-        while True:
-            recording = self.recording()
-            for value in values:
-                # Another thread's is flushed before this one's is locked, so none can deadlock.
-                if type(value) is Pending and value.recording is not recording:
-                    value.result()
-            if recording.operations >= MOST_OPERATIONS:
-                recording.flush()
-            elif (results := recording.record(signature, values)) is not None:
-                return results
+        while (results := self.recording().record(signature, values)) is None:
+            pass
+        return results
 
     def recording(self) -> Recording:
         scope = current.scope
@@ -169,8 +166,7 @@ class Device:
     ) -> Array:
         """A new array that holds `data`, broadcast and cast."""
         array = empty(shape, dtype, strides)
-        with np.errstate(all="ignore"):
-            array[...] = data
+        quiet.run(array.__setitem__, ..., data)
         return array
 
     def compile(

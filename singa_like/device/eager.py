@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from singa_like.backends.cpu.plan import Plan, Run
-from singa_like.device.signature import Signature
+from singa_like.compiler.passes import simplify
+from singa_like.device.signature import Signature, picker
 from singa_like.ir.graph import Graph, Node
 from singa_like.ir.types import FLOAT16, Array, Shape
 from singa_like.ops.base import View
@@ -36,14 +37,14 @@ class _Quiet(threading.local):
         self.run(np.seterr, all="ignore")
 
 
-_quiet = _Quiet()
+quiet = _Quiet()
 
 
 def runner_for(signature: Signature, device: Device) -> Runner:
     graph = signature.graph()
     simple = expand_all(graph, _without_reference)
     if _is_light(expand_all(simple)):
-        return _interpreter(simple)
+        return _interpreter(simplify(simple))
     plans: dict[tuple[Shape, ...], Plan] = {}
 
     def compiled(*arrays: Array) -> Sequence[Array]:
@@ -73,19 +74,18 @@ def _is_light(graph: Graph) -> bool:
 
 def _interpreter(graph: Graph) -> Runner:
     numbers = {node: number for number, node in enumerate((*graph.inputs, *graph.nodes))}
-    steps = [(_reference(node), [numbers[arg] for arg in node.args]) for node in graph.nodes]
-    outputs = [numbers[node] for node in graph.outputs]
-    if len(steps) == 1 and [*steps[0][1], *outputs] == list(range(len(numbers))):
+    steps = [(_reference(node), picker([numbers[a] for a in node.args])) for node in graph.nodes]
+    outputs = picker([numbers[node] for node in graph.outputs])
+    if len(steps) == 1 and graph.nodes[0].args == graph.inputs and graph.outputs == (*graph.nodes,):
         function = steps[0][0]
-        return lambda *arrays: (_quiet.run(function, *arrays),)
+        return lambda *arrays: (quiet.run(function, *arrays),)
 
-    def interpret(*arrays: Array) -> Sequence[Array]:
-        values = list(arrays)
-        for function, args in steps:
-            values.append(function(*[values[arg] for arg in args]))
-        return [values[output] for output in outputs]
+    def interpret(values: list[Array]) -> Sequence[Array]:
+        for function, operands in steps:
+            values.append(function(*operands(values)))
+        return outputs(values)
 
-    return lambda *arrays: _quiet.run(interpret, *arrays)
+    return lambda *arrays: quiet.run(interpret, [*arrays])
 
 
 def _reference(node: Node) -> Callable[..., Any]:
@@ -93,7 +93,7 @@ def _reference(node: Node) -> Callable[..., Any]:
         functools.partial(node.op.reference, **node.attrs) if node.attrs else node.op.reference
     )
     if not node.args:
-        value = _quiet.run(function)
+        value = quiet.run(function)
         return lambda: value
     # NumPy gives scalars in place of 0-d arrays.
     return function if node.shape else lambda *arrays: np.asarray(function(*arrays))

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from singa_like.backends.cpu.plan import CheckFailedError, Plan, Run
@@ -19,7 +20,7 @@ from singa_like.ir.types import Array, TensorType
 if TYPE_CHECKING:
     from singa_like.device.device import Device
 
-MOST_OPERATIONS = 8192
+_MOST_OPERATIONS = 8192
 _MOST_TRIE_ENTRIES = 1 << 17
 
 
@@ -27,17 +28,17 @@ class Pending:
     """A recorded value. After its flush it has an `array`, or else a `failure`."""
 
     __slots__ = ("__weakref__", "array", "failure", "node", "recording")
-    array: Array
     failure: str
 
     def __init__(self, node: Node, recording: Recording) -> None:
         self.node = node
+        self.array: Array | None = None
         self.recording: Recording | None = recording
 
     def result(self) -> Array:
         if (recording := self.recording) is not None:
             recording.flush()
-        if hasattr(self, "failure"):
+        if self.array is None:
             raise RuntimeError(f"this Tensor has no value, because its step failed: {self.failure}")
         return self.array
 
@@ -56,10 +57,10 @@ class Holder(Protocol):
 class _Place:
     """A point in the trie: the nodes that the last entry made, and what has followed it."""
 
-    __slots__ = ("next", "nodes", "plans")
+    __slots__ = ("inputs", "next", "plans", "results")
 
-    def __init__(self, nodes: tuple[Node, ...] = ()) -> None:
-        self.nodes = nodes
+    def __init__(self, inputs: Sequence[Node] = (), results: Sequence[Node] = ()) -> None:
+        self.inputs, self.results = inputs, results
         self.next: dict[object, _Place] = {}
         self.plans: dict[object, Plan] = {}
 
@@ -82,7 +83,7 @@ class Trie:
 class Recording:
     def __init__(self, device: Device, registry: dict[object, Recording]) -> None:
         self.sequential = False
-        self.operations = 0
+        self._operations = 0
         self._device, self._registry = device, registry
         self._lock = threading.RLock()
         self._is_open = True
@@ -96,28 +97,46 @@ class Recording:
         self._counters: list[tuple[object, str, object]] = []
 
     def record(self, signature: Signature, values: Sequence[Value]) -> list[Pending] | None:
-        """None if another thread has just flushed this. Other recordings' values must be known."""
-        with self._lock:
-            if not self._is_open:
-                return None
-            try:
-                args = [
-                    value.node
-                    if type(value) is Pending and value.recording is self
-                    else self._inputs[self._input(value)]
-                    for value in values
-                ]
-                key = (signature, *args)
-                self._place = self._place.next.get(key) or self._extend(
-                    key, signature.node(args).results()
-                )
-                results = [Pending(node, self) for node in self._place.nodes]
+        """None if this has been flushed: by another thread, or because it is full."""
+        numbers, count = self._input_numbers, len(self._arrays)
+        # An operand is known by its node, its number as an input or, the first time, its strides.
+        key: list[Any] = [signature]
+        arrays = []
+        try:
+            for value in values:
+                if type(value) is Pending:
+                    if value.recording is self:
+                        key.append(value.node)
+                        continue
+                    # Before the lock is taken, as this may flush another thread's recording.
+                    value = value.result() if value.array is None else value.array  # noqa: PLW2901
+                number = numbers.setdefault(id(value), count)
+                if number == count:
+                    count += 1
+                    arrays.append(value)
+                    key.append(value.strides)  # type: ignore[union-attr]
+                else:
+                    key.append(number)
+            with self._lock:
+                if self._operations == _MOST_OPERATIONS:
+                    self.flush()
+                if not self._is_open:
+                    return None
+                path = tuple(key)
+                place = self._place = self._place.next.get(path) or self._extend(path)
+                self._operations += 1
+                self._arrays += arrays  # type: ignore[arg-type]
+                self._inputs += place.inputs
+                results = list(map(Pending, place.results, repeat(self)))
                 self._results += map(weakref.ref, results)
-            except KeyboardInterrupt as interrupt:
-                self.abandon(interrupt)
-                raise
-            self.operations += 1
-            return results
+                return results
+        except KeyboardInterrupt as interrupt:
+            self.abandon(interrupt)
+            raise
+        except Exception:
+            for array in arrays:
+                del numbers[id(array)]
+            raise
 
     def require_zero(self, fault: Pending, error: Callable[[int], Exception]) -> bool:
         """False if it is too late, as `fault` has been computed."""
@@ -126,14 +145,17 @@ class Recording:
                 self._checks.append((fault.node, error))
             return self._is_open
 
-    def will_update(self, holder: Holder) -> None:
-        """Keep `holder`'s value, to restore it if the flush fails."""
-        old = holder._value
-        if type(old) is Pending and (old.recording is not None or hasattr(old, "failure")):
-            return
+    def update(self, holders: Iterable[Holder], values: Iterable[Value]) -> None:
+        """Give each holder its new value, and keep the old to restore it if the flush fails."""
         with self._lock:
-            if self._is_open:
-                self._updated[id(holder)] = (weakref.ref(holder), self._input(old))
+            for holder, value in zip(holders, values, strict=True):
+                old = holder._value
+                array = old.array if type(old) is Pending else old
+                if array is not None and self._is_open:
+                    number = self._input_numbers.get(id(array))
+                    number = self._keep(array) if number is None else number  # type: ignore[arg-type]
+                    self._updated[id(holder)] = (weakref.ref(holder), number)
+                holder._value = value
 
     def will_change(self, owner: object, name: str) -> None:
         """Keep an attribute, such as a step count, to restore it if the flush fails."""
@@ -189,29 +211,39 @@ class Recording:
         if self._registry.get(self._device) is self:
             del self._registry[self._device]
 
-    def _input(self, value: Value) -> int:
-        array: Array = value.result() if type(value) is Pending else value  # type: ignore[assignment]
-        number = self._input_numbers.get(id(array))
-        if number is None:
-            key = (array.shape, array.dtype, array.strides)
-            self._place = self._place.next.get(key) or self._extend(
-                key, (placeholder(TensorType(array.shape, array.dtype)),)
-            )
-            self._inputs += self._place.nodes
-            self._arrays.append(array)
-            number = self._input_numbers[id(array)] = len(self._arrays) - 1
-        return number
+    def _keep(self, array: Array) -> int:
+        """Make an input of an array that no op reads."""
+        of = TensorType(array.shape, array.dtype)
+        self._place = self._place.next.setdefault((of, array.strides), _Place([placeholder(of)]))
+        self._inputs += self._place.inputs
+        self._arrays.append(array)
+        self._input_numbers[id(array)] = len(self._arrays) - 1
+        return len(self._arrays) - 1
 
-    def _extend(self, key: object, nodes: tuple[Node, ...]) -> _Place:
-        self._device.trie.grow(len(nodes))
-        return self._place.next.setdefault(key, _Place(nodes))
+    def _extend(self, path: tuple[Any, ...]) -> _Place:
+        signature, *operands = path
+        inputs: list[Node] = []
+        args = []
+        for operand, of in zip(operands, signature.operands, strict=True):
+            if isinstance(operand, tuple):
+                inputs.append(placeholder(of))
+                args.append(inputs[-1])
+            elif isinstance(operand, int):
+                new = operand - len(self._inputs)
+                args.append(self._inputs[operand] if new < 0 else inputs[new])
+            else:
+                args.append(operand)
+        place = _Place(inputs, signature.node(args).results())
+        self._device.trie.grow(len(inputs) + len(place.results))
+        return self._place.next.setdefault(path, place)
 
     def _plan(self, live: Sequence[Pending]) -> Plan:
         outputs = tuple([pending.node for pending in live])
-        updates: list[Any] = []
-        for ref, number in self._updated.values():
-            if (holder := ref()) is not None and self._holds(holder):
-                updates.append((holder._value.node, number))  # type: ignore[union-attr]
+        updates = [
+            (value.node, number)
+            for ref, number in self._updated.values()
+            if type(value := getattr(ref(), "_value", None)) is Pending and value.recording is self
+        ]
         checks = tuple([node for node, _ in self._checks])
         key = (outputs, tuple(updates), checks, self.sequential)
         plan = self._place.plans.get(key)

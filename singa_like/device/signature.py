@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from singa_like.ir.graph import INPUT, Attrs, Graph, Node, Op, Types, placeholder
 from singa_like.ops.composite import Call, operand_gradients
@@ -11,12 +13,13 @@ from singa_like.ops.composite import Call, operand_gradients
 _MOST_SIGNATURES = 1 << 14
 
 
-class Pullback(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Pullback:
     """Computes the gradients of the operands numbered `targets`, from `dy` and the saved values."""
 
     call: Signature
-    saved: tuple[int, ...]
-    """Positions among the operands followed by the results."""
+    saved: Callable[[list[Any]], Sequence[Any]]
+    """Picks them from the operands followed by the results."""
     targets: tuple[int, ...]
 
 
@@ -27,7 +30,7 @@ class Signature:
         self.op, self.operands, self.attrs = op, operands, attrs
         self.types = op.result_types(operands, attrs)
         self.runners: dict[object, Callable[..., Sequence[Any]]] = {}
-        self.pullbacks: dict[tuple[bool, ...], Pullback | None] = {}
+        self.pullbacks: dict[int, Pullback | None] = {}
 
     @staticmethod
     def of_graph(name: str, graph: Graph) -> Signature:
@@ -40,26 +43,25 @@ class Signature:
         inputs = [placeholder(operand) for operand in self.operands]
         return Graph(inputs, self.node(inputs).results())
 
-    def pullback(self, wanted: tuple[bool, ...]) -> Pullback | None:
-        """None if no gradient reaches any of the `wanted` operands."""
+    def pullback(self, wanted: int) -> Pullback | None:
+        """For the operands whose bits are set in `wanted`; None if no gradient reaches any."""
         if wanted not in self.pullbacks:
-            self.pullbacks[wanted] = (
-                self._trace(wanted) if self.types[0].dtype.kind == "f" else None
-            )
+            differentiable = wanted and self.types[0].dtype.kind == "f"
+            self.pullbacks[wanted] = self._trace(wanted) if differentiable else None
         return self.pullbacks[wanted]
 
-    def _trace(self, wanted: tuple[bool, ...]) -> Pullback | None:
+    def _trace(self, wanted: int) -> Pullback | None:
         operands = [placeholder(operand) for operand in self.operands]
         dy, y = placeholder(self.types[0]), _Results(self.types)
         found = operand_gradients(self.node(operands), dy, y)
-        gradients = {n: dx for n, dx in enumerate(found) if wanted[n] and dx is not None}
+        gradients = {n: dx for n, dx in enumerate(found) if wanted >> n & 1 and dx is not None}
         if not gradients:
             return None
         live = Graph((), gradients.values()).live
         saved = {n: node for n, node in enumerate((*operands, *y.results())) if node in live}
         graph = Graph([dy, *saved.values()], gradients.values())
         call = Signature.of_graph(f"{self.op.name} gradient", graph)
-        return Pullback(call, tuple(saved), tuple(gradients))
+        return Pullback(call, picker(list(saved)), tuple(gradients))
 
 
 class _Results(Node):
@@ -74,6 +76,13 @@ class _Results(Node):
 
     def results(self) -> tuple[Node, ...]:
         return (self, *self._others)
+
+
+def picker(positions: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    """A quick function from a list to its items at `positions`."""
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
 
 known: dict[tuple[Any, ...], Signature] = {}

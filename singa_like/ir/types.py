@@ -2,8 +2,10 @@
 
 import math
 import operator
+import threading
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, SupportsIndex, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -34,18 +36,35 @@ _CANONICAL: dict[object, DType] = {
 MAX_ELEMENTS = 1 << 56
 
 
-class TensorType(NamedTuple):
-    """All that is known of a value before it is computed."""
+class TensorType:
+    """All that is known of a value before it is computed.
 
+    Equal types are one object, so the lookups that every operation makes only compare addresses.
+    """
+
+    __slots__ = ("__weakref__", "dtype", "shape", "size")
     shape: Shape
     dtype: DType
+    size: int
 
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def __new__(cls, shape: Shape, dtype: DType) -> "TensorType":
+        found = _types.get((shape, dtype))
+        if found is None:
+            new = super().__new__(cls)
+            new.shape, new.dtype, new.size = shape, _CANONICAL[dtype], math.prod(shape)
+            with _types_lock:
+                found = _types.setdefault((shape, dtype), new)
+        return found
 
-    def __str__(self) -> str:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TensorType, (self.shape, self.dtype)
+
+    def __repr__(self) -> str:
         return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+
+
+_types: WeakValueDictionary[tuple[Shape, DType], TensorType] = WeakValueDictionary()
+_types_lock = threading.RLock()
 
 
 def as_dtype(name: Any) -> DType:
@@ -61,7 +80,7 @@ def as_dtype(name: Any) -> DType:
 def as_integers(values: SupportsIndex | Iterable[SupportsIndex]) -> tuple[int, ...]:
     """One integer or several, as a tuple of Python ints."""
     try:
-        if isinstance(values, Iterable):
+        if type(values) is tuple or (type(values) is not int and isinstance(values, Iterable)):
             return tuple(map(operator.index, values))
         return (operator.index(values),)
     except TypeError:
@@ -70,7 +89,7 @@ def as_integers(values: SupportsIndex | Iterable[SupportsIndex]) -> tuple[int, .
 
 def as_shape(extents: SupportsIndex | Iterable[SupportsIndex]) -> Shape:
     shape = as_integers(extents)
-    if any(extent < 0 for extent in shape):
+    if shape and min(shape) < 0:
         raise ValueError(f"shape {shape} has a negative extent")
     return shape
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from singa_like import autograd
 from singa_like.device import Device
-from singa_like.device.recording import Value
 from singa_like.device.scope import current
 from singa_like.device.signature import Signature, known, remember
 from singa_like.ir.graph import Graph, Node, placeholder
 from singa_like.ir.types import FLOAT32, FLOAT64, TensorType, promote
 from singa_like.ops.elementwise import to
+from singa_like.ops.movement import reshape, section
 from singa_like.tensor import Tensor
 from singa_like.tensor.promotion import require_tensor
 
@@ -106,6 +106,7 @@ class Optimizer:
     def update(self, param: Tensor, grad: Tensor) -> None:
         """Update one parameter. Call `step` after the last."""
         require_tensor(param, grad)
+        param = getattr(param, "_owner", param)
         if grad._type != param._type or grad.device is not param.device:
             raise ValueError(
                 f"update: a {grad._type} gradient does not fit a {param._type} parameter"
@@ -137,22 +138,16 @@ class Optimizer:
         states = [self._state(parameter, names) for parameter, _ in pairs]
         numbers = {steps: self.numbers(steps + 1) for steps in {state.steps: 0 for state in states}}
         ages = {steps: position for position, steps in enumerate(numbers)}
-        values: list[Value] = [
-            np.array(n, FLOAT64) for age in numbers.values() for n in age.values()
-        ]
-        targets: list[Tensor] = []
-        for (parameter, gradient), state in zip(pairs, states, strict=True):
-            kept = [parameter, *map(state.slots.__getitem__, names)]
-            values += [gradient._value, *[tensor._value for tensor in kept]]
-            targets += kept
+        table = np.array([list(age.values()) for age in numbers.values()], FLOAT64)
+        targets = [parameter for parameter, _ in pairs]
+        targets += [state.slots[name] for name in names for state in states]
+        values = [table, *[g._value for _, g in pairs], *[target._value for target in targets]]
         layout = tuple([(state.of, ages[state.steps]) for state in states])
         key = (self.rule, tuple(numbers[states[0].steps]), len(names), layout)
-        signature = known.get(key) or remember(key, _trace(*key))
-        results = device.record(signature, values)
+        results = device.record(known.get(key) or remember(key, _trace(*key)), values)
         recording = device.recording()
         try:
-            for tensor, result in zip(targets, results, strict=True):
-                tensor._assign(result)
+            recording.update(targets, results)
             for state in states:
                 recording.will_change(state, "steps")
                 state.steps += 1
@@ -180,15 +175,19 @@ def _trace(
     rule: Any, names: Sequence[str], slot_count: int, layout: Sequence[tuple[TensorType, int]]
 ) -> Signature:
     """Half-precision parameters are updated, and keep their slots, in float32."""
-    number = TensorType((), FLOAT64)
-    ages = [{name: placeholder(number) for name in names} for _ in {age for _, age in layout}]
-    inputs, outputs = [node for numbers in ages for node in numbers.values()], []
+    table = placeholder(TensorType((len({age for _, age in layout}), len(names)), FLOAT64))
+    inputs, outputs = [], []
     for of, age in layout:
         wide = promote(of.dtype, FLOAT32)
         g, p = placeholder(of), placeholder(of)
-        slots = [placeholder(of._replace(dtype=wide)) for _ in range(slot_count)]
-        numbers = {name: to(node, wide) for name, node in ages[age].items()}
+        slots = [placeholder(TensorType(of.shape, wide)) for _ in range(slot_count)]
+        row = to(section(table, 0, age, 1), wide)
+        numbers = {name: reshape(section(row, 1, n, 1), shape=()) for n, name in enumerate(names)}
         new_p, *new_slots = rule(to(p, wide), to(g, wide), slots, numbers)
-        inputs += [g, p, *slots]
-        outputs += [to(new_p, of.dtype), *new_slots]
-    return Signature.of_graph("update", Graph(inputs, outputs))
+        inputs.append([g, p, *slots])
+        outputs.append([to(new_p, of.dtype), *new_slots])
+    return Signature.of_graph("update", Graph([table, *_by_role(inputs)], _by_role(outputs)))
+
+
+def _by_role(nodes: Sequence[Sequence[Node]]) -> list[Node]:
+    return [node for role in zip(*nodes, strict=True) for node in role]

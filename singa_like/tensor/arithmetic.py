@@ -20,7 +20,11 @@ def _operators(compute: Op | Callable[[Any, Any], Any]) -> tuple[Any, Any, Any]:
     """The plain, reflected and in-place forms."""
     function = partial(binary, compute) if isinstance(compute, Op) else compute
 
+    op = compute if isinstance(compute, Op) else None
+
     def plain(self: Any, other: Any) -> Any:
+        if op and type(other) is type(self) and other._type.dtype is self._type.dtype:
+            return apply(op, self, other)
         return function(self, other) if isinstance(other, _OPERANDS) else NotImplemented
 
     def reflected(self: Any, other: Any) -> Any:

@@ -30,9 +30,6 @@ def leaf_gradients(y: T, dy: T | None, *, retain_graph: bool = False) -> list[tu
             _release(entry)
     else:
 
-        def run(signature: Signature, values: Sequence[Value]) -> Sequence[Value]:
-            return device.execute(signature, values)
-
         def saved_values() -> Iterator[Sequence[Value]]:
             for entry in tape.entries:
                 yield entry.saved or ()
@@ -40,7 +37,7 @@ def leaf_gradients(y: T, dy: T | None, *, retain_graph: bool = False) -> list[tu
                     _release(entry)
 
         seed = seeds[0] if seeds else device.array(1, y.shape, y.dtype)
-        gradients = tape.propagate(seed, saved_values(), run)
+        gradients = tape.propagate(seed, saved_values(), device.execute)
     return [
         (leaf, y._wrap(gradient, of, device))  # type: ignore[misc]
         for leaf, of, gradient in zip(tape.leaves, tape.leaf_types, gradients, strict=True)
@@ -110,7 +107,7 @@ class _Tape:
             return known[key]
         saved = [[placeholder(of) for of in call.operands[1:]] for call, *_ in self.links]
         result = self.links[0][0].operands[0]
-        seed = placeholder(result) if seeded else full(1, *result)
+        seed = placeholder(result) if seeded else full(1, result.shape, result.dtype)
 
         def trace(signature: Signature, args: Sequence[Node]) -> Sequence[Node]:
             return signature.node(args).results()

@@ -14,6 +14,7 @@ from singa_like.ir.graph import Op
 from singa_like.ir.types import Array, DType, Shape, TensorType, is_dense
 
 _serials = itertools.count()
+_new = object.__new__
 
 
 class Creator:
@@ -21,15 +22,12 @@ class Creator:
 
     __slots__ = ("name", "parents", "pullback", "saved", "serial")
 
-    def __init__(
-        self, name: str, pullback: Pullback, saved: list[Value], parents: list[Creator | TensorBase]
-    ) -> None:
-        self.name = name
-        self.pullback = pullback
-        self.saved: list[Value] | None = saved
-        self.parents = parents
-        """For each of the pullback's targets, its creator, or the Tensor itself if it has none."""
-        self.serial = next(_serials)
+    name: str
+    pullback: Pullback
+    saved: Sequence[Value] | None
+    parents: list[Creator | TensorBase]
+    """For each of the pullback's targets, its creator, or the Tensor itself if it has none."""
+    serial: int
 
     def __repr__(self) -> str:
         return f"Creator({self.name})"
@@ -56,9 +54,8 @@ class TensorBase:
     def dtype(self) -> DType:
         return self._type.dtype
 
-    @classmethod
-    def _wrap(cls, value: Value, of: TensorType, device: Device) -> Self:
-        tensor: Self = object.__new__(cls._result_class)
+    def _wrap(self, value: Value, of: TensorType, device: Device) -> Self:
+        tensor: Self = _new(self._result_class)
         tensor._value = value
         tensor._type = of
         tensor.device = device
@@ -77,8 +74,9 @@ class TensorBase:
     def _assign(self, value: Value) -> None:
         """Take a new value of the same type, as part of its flush's transaction."""
         if type(value) is Pending and (recording := value.recording) is not None:
-            recording.will_update(self)
-        elif self.stores_grad:
+            recording.update([self], [value])
+            return
+        if self.stores_grad:
             # Layers lay their weights out to suit the kernels, and a new value must not undo that.
             value, strides = self.device.read(value), self._layout(self.dtype)
             if strides not in (None, value.strides):
@@ -87,8 +85,8 @@ class TensorBase:
 
     def _layout(self, dtype: DType) -> Shape | None:
         """The byte strides of this layout for elements of `dtype`, if it is known and gapless."""
-        array = getattr(self._value, "array", self._value)
-        if isinstance(array, Pending):
+        array = self._value.array if isinstance(self._value, Pending) else self._value
+        if array is None:
             return None
         strides = [stride // array.itemsize for stride in array.strides]
         return tuple(s * dtype.itemsize for s in strides) if is_dense(self.shape, strides) else None
@@ -105,19 +103,18 @@ class TensorBase:
 T = TypeVar("T", bound=TensorBase)
 
 
-def apply(op: Op, *operands: T, **attrs: Any) -> T:
-    return apply_for_all(op, *operands, **attrs)[0]
-
-
-def apply_for_all(op: Op, *operands: T, **attrs: Any) -> list[T]:
-    """Every result of `op`. Only the first has a history."""
-    first = operands[0]
-    device, key, values, tracked = first.device, [op, *attrs.items()], [], False
+def apply(op: Op, *operands: T, others: list[T] | None = None, **attrs: Any) -> T:
+    """The first result of `op`. Any further ones, which have no history, are added to `others`."""
+    first = operand = operands[0]
+    key: list[Any] = [op, *attrs.items()] if attrs else [op]
+    values, tracked = [], False
     try:
+        device = first.device
         for operand in operands:
             key.append(operand._type)
             values.append(operand._value)
-            tracked = tracked or operand.requires_grad
+            if operand.requires_grad:
+                tracked = True
             if operand.device is not device:
                 raise ValueError(f"{op.name}: the operands are on {device} and on {operand.device}")
     except AttributeError:
@@ -127,10 +124,13 @@ def apply_for_all(op: Op, *operands: T, **attrs: Any) -> list[T]:
         types = tuple(operand._type for operand in operands)
         signature = remember(tuple(key), Signature(op, types, attrs))
     results = device.execute(signature, values)
-    tensors = list(map(first._wrap, results, signature.types, itertools.repeat(device)))
+    result = first._wrap(results[0], signature.types[0], device)
+    if others is not None:
+        others += map(first._wrap, results[1:], signature.types[1:], itertools.repeat(device))
     if tracked:
-        _note_on_tape(tensors[0], signature, operands, [*values, *results])
-    return tensors
+        values += results
+        _note_on_tape(result, signature, operands, values)
+    return result
 
 
 def _note_on_tape(
@@ -139,12 +139,18 @@ def _note_on_tape(
     scope = current.scope
     if scope.gradients is False:
         return
-    constants = () if scope.gradients else scope.constants
-    pullback = signature.pullback(
-        tuple([x.requires_grad and id(x) not in constants for x in operands])
-    )
+    constants = None if scope.gradients else scope.constants
+    wanted, bit = 0, 1
+    for operand in operands:
+        if operand.requires_grad and not (constants and id(operand) in constants):
+            wanted += bit
+        bit += bit
+    pullback = signature.pullbacks.get(wanted) or signature.pullback(wanted)
     if pullback is not None:
-        saved = [values[position] for position in pullback.saved]
-        parents = [operands[n].creator or operands[n] for n in pullback.targets]
-        result.creator = Creator(signature.op.name, pullback, saved, parents)
+        result.creator = creator = Creator()
         result.requires_grad = True
+        creator.name, creator.pullback, creator.serial = signature.op.name, pullback, next(_serials)
+        creator.saved = pullback.saved(values)
+        creator.parents = parents = []
+        for number in pullback.targets:
+            parents.append(operands[number].creator or operands[number])

@@ -71,7 +71,7 @@ def transpose(t: Tensor, axes: Sequence[int] | None = None) -> Tensor:
 def concatenate(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     if not len(tensors):
         raise ValueError("concatenate: there is nothing to join")
-    parts: list[Tensor] = promoted(*tensors)
+    parts: Sequence[Tensor] = promoted(*tensors)
     return apply(movement.concatenate, *parts, axis=checked_axis("concatenate", parts[0], axis))
 
 
@@ -110,7 +110,6 @@ def unary(op: elementwise.Elementwise) -> Callable[[Tensor], Tensor]:
     floats_only = op.kinds == elementwise.FLOATS
 
     def function(x: Tensor) -> Tensor:
-        require_tensor(x)
         return apply(op, floating(x) if floats_only else x)
 
     function.__name__ = function.__qualname__ = op.name

@@ -1,5 +1,6 @@
 """Brings numbers, arrays and Tensors to one dtype, so that float64 never appears unasked."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -36,8 +37,10 @@ def cast(x: T, dtype: DType) -> T:
 
 
 def floating(x: T) -> T:
+    if isinstance(x, TensorBase) and x._type.dtype.kind == "f":
+        return x
     require_tensor(x)
-    return x if x._type.dtype.kind == "f" else cast(x, FLOAT32)
+    return cast(x, FLOAT32)
 
 
 def require_tensor(*operands: object) -> None:
@@ -77,15 +80,17 @@ def beside(value: Any, other: T) -> T:
     return other._from_array(other.device.array(array, array.shape, dtype))
 
 
-def promoted(*operands: Any) -> list[Any]:
+def promoted(*operands: Any) -> Sequence[Any]:
     """The operands, at least one of them a Tensor, as Tensors of their common dtype."""
-    first: Any = next((x for x in operands if isinstance(x, TensorBase)), None)
-    if first is None:
-        require_tensor(*operands)
+    dtypes = {x._type.dtype if isinstance(x, TensorBase) else None for x in operands}
+    if len(dtypes) == 1 and None not in dtypes:
+        return operands
+    first = next((x for x in operands if isinstance(x, TensorBase)), operands[0])
+    require_tensor(first)
     tensors = [beside(x, first) for x in operands]
     dtype = tensors[0]._type.dtype
     for x in tensors:
-        if x._type.dtype != dtype:
+        if x._type.dtype is not dtype:
             dtype = promote(dtype, x._type.dtype)
     return [cast(x, dtype) for x in tensors]
 
