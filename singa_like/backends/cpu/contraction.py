@@ -11,7 +11,8 @@ from singa_like.compiler.lowering import Lowering
 from singa_like.compiler.stages import Placement
 from singa_like.ir.graph import Node
 from singa_like.ir.types import Shape, TensorType, ceil_div
-from singa_like.ops.linalg import split_axes
+from singa_like.ops.linalg import contract, split_axes
+from singa_like.ops.movement import move_axis
 
 T = TypeVar("T")
 
@@ -31,22 +32,29 @@ def lower_contraction(target: Target, lowering: Lowering, node: Node) -> Placeme
     tile = choose_tile(row_count, columns, node.dtype, target)
     panel_count = ceil_div(columns, tile.width)
     order = lowering.orders.get(node)
-    left = lowering.strided(a)
-    out = lowering.allocate(node.type, order if order and order[-1] == node.ndim - 1 else None)
     right = lowering.find(b)
     if right is not None and right.strides[-1] != 1:
+        is_plain = a.ndim == b.ndim == 2 and "triangle" not in node.attrs
+        if is_plain and row_count >= target.lanes(node.dtype) and b.size > 2 * (a.size + node.size):
+            # Only the left operand can be read transposed in place, and `b` is the one to spare.
+            swapped = contract(move_axis(b, 0, 1), move_axis(a, 0, 1), batch=0)
+            lowering.placed[swapped] = lower_contraction(target, lowering, swapped)
+            return lowering.compute(move_axis(swapped, 0, 1), (0, 1))
         right = None
+    left = lowering.strided(a)
+    out = lowering.allocate(node.type, order if order and order[-1] == node.ndim - 1 else None)
 
     split, group, packs = Split.ROWS, panel_count, right is None
     if math.prod(batch) == 1:
         small_right = b.size * b.dtype.itemsize <= target.cache_bytes // 2
-        walks_rows = steps <= 512 or left.strides[-1] == 1
-        if is_worth_splitting_depth(row_count, columns, steps, target):
+        many_rows, along_depth = row_count >= 48 * target.cores, left.strides[-1] == 1
+        walks_rows = along_depth or steps <= 512
+        if not (many_rows and along_depth) and _suits_depth_split(
+            row_count, columns, steps, target
+        ):
             split, packs = Split.DEPTH, False
             right = right or lowering.staged(b, tuple(range(b.ndim)))
-        elif row_count >= 48 * target.cores and (
-            small_right or (row_count >= columns and walks_rows)
-        ):
+        elif many_rows and (small_right or (row_count >= columns and walks_rows)):
             packs = True
         elif packs or row_count < 128:
             group = 1
@@ -78,7 +86,7 @@ def lower_contraction(target: Target, lowering: Lowering, node: Node) -> Placeme
     return out
 
 
-def is_worth_splitting_depth(rows: int, columns: int, steps: int, target: Target) -> bool:
+def _suits_depth_split(rows: int, columns: int, steps: int, target: Target) -> bool:
     """Whether the tasks' partial results would be small, beside the operands and the cache."""
     fits = 4 * rows * columns <= target.cache_bytes // 2
     return fits and steps >= 256 and 3 * target.cores * rows * columns <= steps * (rows + columns)

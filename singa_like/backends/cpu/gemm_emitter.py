@@ -13,10 +13,10 @@ from typing import NamedTuple
 from singa_like.backends.cpu import scalar
 from singa_like.backends.cpu.builder import Builder, Integer, Value, Variable
 from singa_like.backends.cpu.evaluator import Evaluator, Point
-from singa_like.backends.cpu.prefetch import Prefetcher
+from singa_like.backends.cpu.prefetch import CACHE_LINE, Prefetcher
 from singa_like.ir.index import Index
 from singa_like.ir.kernel import Step
-from singa_like.ir.types import DType
+from singa_like.ir.types import DType, ceil_div
 from singa_like.ops.linalg import Triangle
 
 LEFT, RIGHT, OUT, LEFT_COPY, RIGHT_COPY = range(5)
@@ -64,6 +64,7 @@ class GemmCode(NamedTuple):
     """Whether each task sums its share of the depth into a result of its own."""
     right_is_padded: bool
     copies_right: bool
+    prefetches_right: bool
     left_copy_pitch: int | None
     """If given, each block of the left operand, whose rows are adjacent, is first made compact."""
 
@@ -107,6 +108,7 @@ class _Emitter:
         self.element = scalar.element_of(code.dtype)
         self.lanes = b.target.lanes(code.dtype)
         self.width = code.tile_vectors * self.lanes
+        self.lines = ceil_div(self.width * code.dtype.itemsize, CACHE_LINE)
         self.prefetcher = Prefetcher(b)
         self.ragged = code.columns % self.width != 0
         self.buffers = [b.buffer(number) for number in range(code.buffer_count)]
@@ -174,6 +176,7 @@ class _Emitter:
             panel = cursor.moved([code.panels], [number])
             valid = b.least(code.columns - panel.column, self.width) if self.ragged else self.width
             right = _Operand(self.at(self.buffers[RIGHT], panel.right), (blocked.right, last.right))
+            upcoming = self.next_panel(cursor, number + 1, count, turns)
             readable = self.width if code.right_is_padded else valid
             if code.copies_right:
                 right, readable = self.copy_panel(right, turns, readable), self.width
@@ -183,11 +186,33 @@ class _Emitter:
                 extents = [loop.extent for loop in code.rows]
                 places = [_Cursor().moved(code.rows, b.unflatten(row, extents)) for row in rows]
                 needed = self.needed_turns(depth, rows, panel.column)
-                totals = self.tile(left, [p.left for p in places], right, needed, readable)
+                # Each tile fetches another cache line of each of that panel's rows.
+                line = b.least((first - start) // code.tile_rows, self.lines - 1)
+                ahead = upcoming and upcoming._replace(
+                    pointer=b.address(upcoming.pointer, "i8", line * CACHE_LINE)
+                )
+                totals = self.tile(left, [p.left for p in places], right, ahead, needed, readable)
                 out = self.at(self.buffers[OUT], panel.out)
                 self.store_tile(
                     totals, [self.at(out, p.out) for p in places], valid, depth.is_fresh
                 )
+
+    def next_panel(
+        self, cursor: _Cursor, number: Integer, count: Integer, turns: Integer
+    ) -> _Operand | None:
+        """Where the right operand is likely to be read next."""
+        code, b = self.code, self.b
+        if not code.prefetches_right:
+            return None
+        blocked, last = code.depth[-2:]
+        onward = code.inner[-1].right if code.inner else turns * blocked.right
+        if code.outer and not code.inner:
+            is_last = b.compare("icmp eq", b.integer(turns), blocked.extent)
+            onward = b.select(is_last, b.integer(code.outer[-1].right), onward)
+        has_more = b.compare("icmp slt", b.integer(number), count)
+        offset = b.select(has_more, b.integer(number * code.panels.right), onward)
+        pointer = self.at(self.buffers[RIGHT], offset + cursor.right)
+        return _Operand(pointer, (blocked.right, last.right))
 
     def needed_turns(
         self, depth: _DepthBlock, rows: Sequence[Integer], column: Integer
@@ -247,6 +272,7 @@ class _Emitter:
         left: _Operand,
         rows: Sequence[Integer],
         right: _Operand,
+        ahead: _Operand | None,
         turns: tuple[Integer, Integer],
         valid: Integer,
     ) -> list[list[Variable]]:
@@ -257,6 +283,8 @@ class _Emitter:
         with self.depth_steps(*turns) as offset:
             vectors = self.vectors(self.at(right.pointer, offset(right)), masks)
             self.prefetcher.step()
+            if ahead:
+                b.prefetch(self.at(ahead.pointer, offset(ahead)), level=2)
             for pointer, line in zip(pointers, totals, strict=True):
                 factor = b.load(self.at(pointer, offset(left)), self.element, changes=True)
                 for vector, total in zip(vectors, line, strict=True):

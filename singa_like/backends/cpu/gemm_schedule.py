@@ -137,6 +137,7 @@ def schedule_product(product: Product, target: Target) -> Scheduled:
         partial=partial,
         right_is_padded=product.packed,
         copies_right=copies_right,
+        prefetches_right=product.operands[1].buffer.nbytes > target.cache_bytes // 2,
         triangle=product.triangle,
         left_copy_pitch=pitch and Size(pitch),
     )
