@@ -4,12 +4,13 @@ A value follows its largest operand, so a layout spreads from the kernels that i
 as channels-last convolutions, through the elementwise work between them.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 
 from singa_like.ir.graph import Graph, Node
 from singa_like.ir.index import AXIS, DIV, MOD, VALUE, Index
-from singa_like.ir.kernel import Step, axes_used
+from singa_like.ir.kernel import Step, axes_used, values_in
 from singa_like.ir.types import Shape
 from singa_like.ops.convolution import conv, conv_filter_gradient
 from singa_like.ops.elementwise import Elementwise
@@ -46,12 +47,17 @@ def requested_orders(graph: Graph) -> dict[Node, Shape]:
 
 def natural_order(extents: Shape, body: Sequence[Step]) -> Shape:
     """The loops, outermost first, in the order that walks the largest loads through memory."""
-    used = axes_used(body)
-    loads = [
-        {axis: abs(_first_move(step.index, axis, used)) for axis in axes}
-        for step, axes in zip(body, used, strict=True)
-        if step.op == "load" and step.index and len(axes) > 1
-    ]
+    indices = {step.index: None for step in body if step.op == "load" and step.index is not None}
+    gathers = any(map(values_in, indices))
+    return _walking_order(extents, tuple(indices), tuple(axes_used(body)) if gathers else ())
+
+
+@functools.lru_cache(maxsize=1024)
+def _walking_order(
+    extents: Shape, indices: tuple[Index, ...], used: tuple[frozenset[int], ...]
+) -> Shape:
+    moves = ({a: abs(_first_move(i, a, used)) for a in range(len(extents))} for i in indices)
+    loads = [{axis: move for axis, move in each.items() if move} for each in moves]
     loads.sort(key=lambda strides: -math.prod(extents[axis] for axis in strides))
 
     def belongs_outside(first: int, second: int) -> bool | None:

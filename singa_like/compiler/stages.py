@@ -1,12 +1,13 @@
 """The steps of a lowered program. A back end adds kinds of its own, such as matrix products."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from singa_like.ir.graph import Node
 from singa_like.ir.index import Index
-from singa_like.ir.kernel import Buffer, Nest, Step
+from singa_like.ir.kernel import Buffer, Nest, Step, renamed_body
 from singa_like.ir.types import Shape
 
 
@@ -18,6 +19,10 @@ class Placement(NamedTuple):
     strides: Shape
     offset: Index = Index()
     body: tuple[Step, ...] = ()
+
+    def renamed(self, buffers: Mapping[Buffer, Buffer]) -> "Placement":
+        buffer = buffers.get(self.buffer, self.buffer)
+        return self._replace(buffer=buffer, body=renamed_body(self.body, buffers))
 
     def has(self, strides: Shape) -> bool:
         """Whether these are its strides, along the axes where that matters."""
@@ -33,6 +38,20 @@ class Stage:
     writes: Sequence[Buffer]
     private: bool = False
     """Whether it only prepares an operand for the stages just after it."""
+    flops: int = 0
+    can_repeat: ClassVar[bool] = True
+
+    def renamed(self, buffers: Mapping[Buffer, Buffer]) -> "Stage":
+        """A copy that uses other buffers."""
+        stage = copy.copy(self)
+        stage.reads = [buffers.get(buffer, buffer) for buffer in self.reads]
+        stage.writes = [buffers.get(buffer, buffer) for buffer in self.writes]
+        for name, value in vars(self).items():
+            if isinstance(value, Nest | Placement):
+                setattr(stage, name, value.renamed(buffers))
+            elif name == "operands":
+                setattr(stage, name, [placement.renamed(buffers) for placement in value])
+        return stage
 
 
 class NestStage(Stage):
@@ -53,6 +72,8 @@ class NestStage(Stage):
 
 class HostCall(Stage):
     """Runs a node's NumPy reference, between two native segments."""
+
+    can_repeat = False
 
     def __init__(self, node: Node, operands: Sequence[Placement], result: Placement) -> None:
         super().__init__(node.op.name, [operand.buffer for operand in operands], [result.buffer])

@@ -10,7 +10,8 @@ from typing import Any
 from singa_like.ir.graph import INPUT, Attrs, Graph, Node, Op, Types, placeholder
 from singa_like.ops.composite import Call, operand_gradients
 
-_MOST_SIGNATURES = 1 << 14
+# In signatures of one op; one that holds a whole graph counts for more.
+_MOST_WEIGHT = 1 << 14
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,10 +88,14 @@ def picker(positions: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
 
 known: dict[tuple[Any, ...], Signature] = {}
 """By any key that starts with what makes the signature."""
+_weight = 0
 
 
 def remember(key: tuple[Any, ...], signature: Signature) -> Signature:
-    if len(known) >= _MOST_SIGNATURES:
+    global _weight  # noqa: PLW0603
+    if _weight > _MOST_WEIGHT:
         known.clear()
+        _weight = 0
+    _weight += 1 + (len(signature.op.graph.nodes) // 8 if isinstance(signature.op, Call) else 0)
     known[key] = signature
     return signature

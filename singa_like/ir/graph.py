@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
@@ -56,7 +57,7 @@ class Op:
 
     def result_types(self, operands: Types, attrs: Attrs) -> Types:
         try:
-            inferred = self.infer(*operands, **attrs)
+            inferred = _infer(self, *operands, **attrs)
             types = (inferred,) if isinstance(inferred, TensorType) else inferred
             if types and types[0].size > MAX_ELEMENTS:
                 raise ValueError(f"a result of shape {types[0].shape} is too large")
@@ -77,6 +78,11 @@ class Op:
 
     def __repr__(self) -> str:
         return self.name
+
+
+@functools.lru_cache(maxsize=4096)
+def _infer(op: Op, *operands: TensorType, **attrs: Any) -> TensorType | Types:
+    return op.infer(*operands, **attrs)
 
 
 INPUT = Op("input")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from singa_like.ir.types import Shape
@@ -151,15 +152,18 @@ def _divisions(index: Index) -> int:
     return sum(atom.kind in (DIV, MOD) for atom in index.atoms())
 
 
+@functools.lru_cache(maxsize=1024)
 def axis(number: int, extent: int) -> Index:
     return Index.of(AXIS, number, extent - 1)
 
 
+@functools.lru_cache(maxsize=1024)
 def axes(extents: Shape) -> tuple[Index, ...]:
     return tuple(axis(number, extent) for number, extent in enumerate(extents))
 
 
-def flatten(coordinates: Sequence[Index], strides: Sequence[int]) -> Index:
+@functools.lru_cache(maxsize=4096)
+def flatten(coordinates: tuple[Index, ...], strides: Shape) -> Index:
     return _recombine(weighted_sum(zip(coordinates, strides, strict=True)))
 
 

@@ -6,13 +6,14 @@ become constants in the code and which are passed at run time.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from singa_like.ir.index import AXIS, VALUE, Atom, Index
+from singa_like.ir.index import AXIS, VALUE, Index
 from singa_like.ir.types import BOOL, INT64, DType, Shape
 
 
@@ -87,22 +88,37 @@ class Nest(NamedTuple):
         found = [step.index for step in self.body if step.index is not None]
         return found + [store.index for store in self.stores]
 
+    def renamed(self, buffers: Mapping[Buffer, Buffer]) -> Nest:
+        stores = tuple([Store(buffers.get(s.buffer, s.buffer), *s[1:]) for s in self.stores])
+        return Nest(self.extents, renamed_body(self.body, buffers), stores, *self[3:])
+
     def reindexed(self, extents: Shape, old_axes: Sequence[Index], reduced: Iterable[int]) -> Nest:
         """The same work over new loops, in whose terms `old_axes` gives the old ones."""
-
-        def leaf(atom: Atom) -> Index:
-            return old_axes[atom.of] if atom.kind == AXIS else Index(((atom, 1),))
-
+        old_axes = tuple(old_axes)
         body = tuple(
-            step if step.index is None else step._replace(index=step.index.substitute(leaf))
-            for step in self.body
+            [
+                Step(op, dtype, args, index and _with_axes(index, old_axes), detail)
+                for op, dtype, args, index, detail in self.body
+            ]
         )
-        stores = tuple(store._replace(index=store.index.substitute(leaf)) for store in self.stores)
+        stores = tuple(
+            [Store(s.buffer, _with_axes(s.index, old_axes), *s[2:]) for s in self.stores]
+        )
         return Nest(extents, body, stores, frozenset(reduced), self.scatters)
 
 
-def values_in(index: Index) -> list[int]:
-    return [atom.of for atom in index.atoms() if atom.kind == VALUE]
+@functools.lru_cache(maxsize=4096)
+def _with_axes(index: Index, axes: tuple[Index, ...]) -> Index:
+    return index.substitute(lambda a: axes[a.of] if a.kind == AXIS else Index(((a, 1),)))
+
+
+def renamed_body(body: Sequence[Step], buffers: Mapping[Buffer, Buffer]) -> tuple[Step, ...]:
+    return tuple([Step(*s[:4], buffers[s.detail]) if s.detail in buffers else s for s in body])
+
+
+@functools.lru_cache(maxsize=4096)
+def values_in(index: Index) -> tuple[int, ...]:
+    return tuple(atom.of for atom in index.atoms() if atom.kind == VALUE)
 
 
 def axes_used(body: Sequence[Step]) -> list[frozenset[int]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from singa_like.ir.graph import PICK, Graph, Node, Op, Types, placeholder
+from singa_like.ir.graph import PICK, Attrs, Graph, Node, Op, Types, placeholder
 from singa_like.ir.types import FLOAT16, FLOAT32
 from singa_like.ops.base import Gradients
 from singa_like.ops.elementwise import to
@@ -17,7 +17,7 @@ class Call(Op):
         self.name = name
         self.graph = graph
 
-    def infer(self, *operands: object) -> Types:
+    def result_types(self, operands: Types, attrs: Attrs) -> Types:
         return tuple(output.type for output in self.graph.outputs)
 
     def expand(self, *operands: Node) -> Sequence[Node]:

@@ -1,6 +1,8 @@
 """The CPU pipeline, from a graph to a plan."""
 
+import contextlib
 import functools
+import gc
 import math
 import threading
 from collections import Counter
@@ -26,6 +28,7 @@ from singa_like.compiler.fusion import fuse_loops
 from singa_like.compiler.lowering import Lowering
 from singa_like.compiler.memory import plan_overwrites
 from singa_like.compiler.passes import optimize
+from singa_like.compiler.rematerialise import rematerialise
 from singa_like.compiler.stages import NestStage, Placement, Stage
 from singa_like.ir.graph import Graph, Node, Op, placeholder
 from singa_like.ir.index import axes, flatten
@@ -43,6 +46,18 @@ _RULES: dict[Op, Callable[[Target, Lowering, Node], Placement]] = {
 }
 
 
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Planning makes many objects; searching them for cycles would take a fifth of its time."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Compiler:
     def __init__(self, target: Target | None = None) -> None:
         self.target = target or host()
@@ -50,6 +65,7 @@ class Compiler:
         self._lock = threading.Lock()
         self._programs: set[int] = set()
 
+    @_without_garbage_collection()
     def compile(
         self,
         graph: Graph,
@@ -63,7 +79,8 @@ class Compiler:
         rules = {op: functools.partial(rule, self.target) for op, rule in _RULES.items()}
         lowered = Lowering(optimized, input_strides, replaced, rules)
         outputs = Counter(placement.buffer for placement in set(lowered.outputs))
-        stages = fuse_loops(lowered.stages, outputs)
+        external = {placement.buffer for placement in (*lowered.inputs, *lowered.outputs)}
+        stages = fuse_loops(rematerialise(lowered.stages, external), outputs)
 
         dag = Dag(stages)
         pairs = [(lowered.outputs[new], lowered.inputs[old]) for new, old in replaced.items()]
@@ -72,7 +89,7 @@ class Compiler:
         overwrites = plan_overwrites(stages, dag, pairs)
 
         users = Counter(buffer for stage in stages for buffer in {*stage.reads, *stage.writes})
-        users.update(placement.buffer for placement in (*lowered.inputs, *lowered.outputs))
+        users.update(external)
         context = Context(self.target, users, overwrites)
         kernels = group([self._schedule(stage) for stage in stages], dag, context)
         steps = list(self._in_order(stages, kernels, dag, context, sequential=sequential))

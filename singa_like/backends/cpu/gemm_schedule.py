@@ -90,6 +90,8 @@ class Product(Stage):
         self.split, self.packed, self.triangle = split, packed, triangle
         self.outer, self.inner, self.depth = merged(outer), merged(inner), merged(depth)
         self.rows = merged(rows) or (Loop(1),)
+        repeats = [loop for loop in (*outer, *inner, *rows, *depth) if not loop.column]
+        self.flops = 2 * _turns(repeats) * columns
 
 
 def schedule_product(product: Product, target: Target) -> Scheduled:
@@ -150,7 +152,6 @@ def schedule_product(product: Product, target: Target) -> Scheduled:
         block_cycles = tiles / _turns(outer) * tile.rows * tile.vectors * 2
     else:  # Each range brings the right operand into the first-level cache.
         block_cycles = _turns(product.inner) * product.panels.extent * tile.vectors * steps * 2
-    column_groups = math.prod(loop.extent for loop in outer if loop.column)
     return Scheduled(
         product,
         code,
@@ -158,7 +159,6 @@ def schedule_product(product: Product, target: Target) -> Scheduled:
         _uses(product, shared, [*outer, *product.inner, *rows, *depth, product.panels]),
         _turns(shared),
         tiles * tile_cycles,
-        flops=2 * planes // column_groups * row_count * steps * product.columns,
         prefetch_steps=tiles * steps,
         step=1 if splits_depth or outer else tile.rows,
         block_cycles=100 + block_cycles,

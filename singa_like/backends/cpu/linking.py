@@ -36,12 +36,12 @@ def link(
         strides = tuple(stride * dtype.itemsize for stride in placement.strides)
         return View(operand, placement.shape, dtype, offset, strides)
 
-    libraries = []
+    functions: dict[int, Function] = {}
 
     def function(member: Scheduled) -> Function:
-        found = jit.function(member.code, shapes_vary=shapes_vary)
-        libraries.append(found.library)
-        return found
+        if id(member.code) not in functions:
+            functions[id(member.code)] = jit.function(member.code, shapes_vary=shapes_vary)
+        return functions[id(member.code)]
 
     program: list[Array | HostStep] = []
     reports: list[StageReport] = []
@@ -52,7 +52,9 @@ def link(
         if isinstance(step, Kernel):
             needed = segment.add_kernel(step, function, len(reports))
             scratch[step.tasks] = max(needed, scratch.get(step.tasks, 0))
-            reports += [StageReport(len(kernels), m.stage.name, m.flops) for m in step.members]
+            reports += [
+                StageReport(len(kernels), m.stage.name, m.stage.flops) for m in step.members
+            ]
             kernels.append(KernelReport(step.tasks, step.memory_bytes))
         elif isinstance(step, Guard):
             segment.add_check(step.number, step.reads[0])
@@ -81,7 +83,7 @@ def link(
         scratch=[(nbytes, tasks) for tasks, nbytes in scratch.items()],
         stages=reports,
         kernels=kernels,
-        libraries=libraries,
+        libraries=[function.library for function in functions.values()],
     )
 
 

@@ -48,7 +48,6 @@ class Scheduled:
     uses: Mapping[Buffer, Use]
     units: int
     cycles: float
-    flops: int = 0
     prefetch_steps: int = 0
     """How often in all its code takes a step through its prefetch ranges."""
     step: int = 1
