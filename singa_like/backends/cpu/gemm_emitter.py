@@ -8,7 +8,7 @@ Each row of the tile has a pointer of its own, so the left operand may be any st
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from singa_like.backends.cpu import scalar
 from singa_like.backends.cpu.builder import Builder, Integer, Value, Variable
@@ -20,6 +20,8 @@ from singa_like.ir.types import DType, ceil_div
 from singa_like.ops.linalg import Triangle
 
 LEFT, RIGHT, OUT, LEFT_COPY, RIGHT_COPY = range(5)
+
+Masks: TypeAlias = Sequence[Value | None]
 
 
 class Loop(NamedTuple):
@@ -51,6 +53,8 @@ class GemmCode(NamedTuple):
     origins: tuple[Origin, ...]
     tile_rows: int
     tile_vectors: int
+    last_vectors: int
+    """Of the last panel, which may have narrower tiles."""
     outer: tuple[Loop, ...]
     inner: tuple[Loop, ...]
     rows: tuple[Loop, ...]
@@ -66,7 +70,7 @@ class GemmCode(NamedTuple):
     copies_right: bool
     prefetches_right: bool
     left_copy_pitch: int | None
-    """If given, each block of the left operand, whose rows are adjacent, is first made compact."""
+    """If given, each block of the left operand is first copied, with its tiles this far apart."""
 
     triangle: Triangle | None
     """Only with one loop each for rows and depth."""
@@ -110,7 +114,6 @@ class _Emitter:
         self.width = code.tile_vectors * self.lanes
         self.lines = ceil_div(self.width * code.dtype.itemsize, CACHE_LINE)
         self.prefetcher = Prefetcher(b)
-        self.ragged = code.columns % self.width != 0
         self.buffers = [b.buffer(number) for number in range(code.buffer_count)]
         for number, (offset, body) in enumerate(code.origins):
             start = Evaluator(b, body, self.buffers).index(offset, Point())
@@ -164,38 +167,70 @@ class _Emitter:
     def block(self, cursor: _Cursor, start: Integer, stop: Integer, depth: _DepthBlock) -> None:
         """Rows `[start, stop)` times every panel, over one block of depth."""
         code, b = self.code, self.b
-        (blocked, last), turns = code.depth[-2:], depth.turns
+        blocked, last = code.depth[-2:]
         left = _Operand(self.at(self.buffers[LEFT], cursor.left), (blocked.left, last.left))
         if code.left_copy_pitch is not None:
-            source = left._replace(pointer=self.at(left.pointer, start))
-            left = self.copy_rows(source, turns, stop - start, code.left_copy_pitch)
-            left = left._replace(pointer=self.at(left.pointer, 0 - start))
+            left = self.copy_rows(left, depth.turns, start, stop, code.left_copy_pitch)
         remaining = code.columns - cursor.column
         count = b.least(code.panels.extent, (remaining + (self.width - 1)) // self.width)
-        with b.loop(0, count) as number:
-            panel = cursor.moved([code.panels], [number])
-            valid = b.least(code.columns - panel.column, self.width) if self.ragged else self.width
-            right = _Operand(self.at(self.buffers[RIGHT], panel.right), (blocked.right, last.right))
-            upcoming = self.next_panel(cursor, number + 1, count, turns)
-            readable = self.width if code.right_is_padded else valid
-            if code.copies_right:
-                right, readable = self.copy_panel(right, turns, readable), self.width
-            with b.loop(start, stop, code.tile_rows) as first:
-                # A short last tile repeats its last row, and so stores the same values twice.
-                rows = [b.least(first + row, stop - 1) for row in range(code.tile_rows)]
-                extents = [loop.extent for loop in code.rows]
-                places = [_Cursor().moved(code.rows, b.unflatten(row, extents)) for row in rows]
-                needed = self.needed_turns(depth, rows, panel.column)
-                # Each tile fetches another cache line of each of that panel's rows.
-                line = b.least((first - start) // code.tile_rows, self.lines - 1)
-                ahead = upcoming and upcoming._replace(
-                    pointer=b.address(upcoming.pointer, "i8", line * CACHE_LINE)
+
+        def panel(number: Integer, vectors: int, valid: Integer) -> None:
+            place = cursor.moved([code.panels], [number])
+            masks = self.masks(vectors, valid)
+            upcoming = self.next_panel(cursor, number + 1, count, depth.turns)
+            self.panel(place, left, upcoming, masks, start, stop, depth)
+
+        if code.last_vectors == code.tile_vectors:
+            with b.loop(0, count) as number:
+                ragged = code.columns % self.width != 0
+                valid = (
+                    b.least(remaining - number * self.width, self.width) if ragged else self.width
                 )
-                totals = self.tile(left, [p.left for p in places], right, ahead, needed, readable)
-                out = self.at(self.buffers[OUT], panel.out)
-                self.store_tile(
-                    totals, [self.at(out, p.out) for p in places], valid, depth.is_fresh
-                )
+                panel(number, code.tile_vectors, valid)
+            return
+        whole = b.least(count, remaining // self.width)
+        with b.loop(0, whole) as number:
+            panel(number, code.tile_vectors, self.width)
+        with b.loop(whole, count):
+            panel(whole, code.last_vectors, code.columns % self.width)
+
+    def panel(
+        self,
+        place: _Cursor,
+        left: _Operand,
+        upcoming: _Operand | None,
+        masks: Masks,
+        start: Integer,
+        stop: Integer,
+        depth: _DepthBlock,
+    ) -> None:
+        code, b = self.code, self.b
+        blocked, last = code.depth[-2:]
+        right = _Operand(self.at(self.buffers[RIGHT], place.right), (blocked.right, last.right))
+        readable: Masks = [None] * len(masks)
+        if code.copies_right:
+            right = self.copy_panel(right, depth.turns, masks)
+        elif not code.right_is_padded:
+            readable = masks
+        with b.loop(start, stop, code.tile_rows) as first:
+            number = (first - start) // code.tile_rows
+            # A short last tile repeats its last row, and so stores the same values twice.
+            rows = [b.least(first + row, stop - 1) for row in range(code.tile_rows)]
+            extents = [loop.extent for loop in code.rows]
+            places = [_Cursor().moved(code.rows, b.unflatten(row, extents)) for row in rows]
+            offsets = [row.left for row in places]
+            if code.left_copy_pitch is not None:
+                offsets = [number * code.left_copy_pitch + (row - first) for row in rows]
+            ahead = None
+            if upcoming:  # Each tile fetches another cache line of each of that panel's rows.
+                line = b.least(number, self.lines - 1) * CACHE_LINE
+                ahead = upcoming._replace(pointer=b.address(upcoming.pointer, "i8", line))
+            turns = self.needed_turns(depth, rows, place.column)
+            totals = self.tile(left, offsets, right, ahead, turns, readable)
+            out = self.at(self.buffers[OUT], place.out)
+            self.store_tile(
+                totals, [self.at(out, row.out) for row in places], masks, depth.is_fresh
+            )
 
     def next_panel(
         self, cursor: _Cursor, number: Integer, count: Integer, turns: Integer
@@ -229,13 +264,16 @@ class _Emitter:
                 return b.intrinsic("smax", b.integer(rows[0]) - depth.first, 0), depth.turns
         return 0, depth.turns
 
-    def masks(self, valid: Integer) -> list[Value | None]:
-        starts = range(0, self.width, self.lanes)
-        if valid == self.width:
-            return [None for _ in starts]
-        return [self.b.first_lanes(valid - start, self.lanes) for start in starts]
+    def masks(self, vectors: int, valid: Integer) -> Masks:
+        """For each vector of a row that has `valid` columns."""
+        return [
+            None
+            if isinstance(valid, int) and start + self.lanes <= valid
+            else self.b.first_lanes(valid - start, self.lanes)
+            for start in range(0, vectors * self.lanes, self.lanes)
+        ]
 
-    def vectors(self, row: Value, masks: Sequence[Value | None]) -> list[Value]:
+    def vectors(self, row: Value, masks: Masks) -> list[Value]:
         return [
             self.b.load(self.at(row, n * self.lanes), self.element, self.lanes, mask, changes=True)
             for n, mask in enumerate(masks)
@@ -250,21 +288,39 @@ class _Emitter:
     def compact(self, buffer: int, pitch: Integer) -> _Operand:
         return _Operand(self.buffers[buffer], (pitch * self.code.depth[-1].extent, pitch))
 
-    def copy_panel(self, source: _Operand, turns: Integer, valid: Integer) -> _Operand:
+    def copy_panel(self, source: _Operand, turns: Integer, masks: Masks) -> _Operand:
         """Strided rows would evict each other from the cache while the tiles reuse them."""
-        copy, masks = self.compact(RIGHT_COPY, self.width), self.masks(valid)
+        copy = self.compact(RIGHT_COPY, self.width)
         with self.depth_steps(0, turns) as offset:
             row = self.at(source.pointer, offset(source))
             for n, vector in enumerate(self.vectors(row, masks)):
                 self.b.store(vector, self.at(self.at(copy.pointer, offset(copy)), n * self.lanes))
         return copy
 
-    def copy_rows(self, source: _Operand, turns: Integer, count: Integer, pitch: int) -> _Operand:
-        b, copy = self.b, self.compact(LEFT_COPY, pitch)
-        with self.depth_steps(0, turns) as offset, b.loop(0, count, self.lanes) as row:
-            mask = b.first_lanes(count - row, self.lanes)
-            (vector,) = self.vectors(self.at(source.pointer, offset(source) + row), [mask])
-            b.store(vector, self.at(copy.pointer, offset(copy) + row))
+    def copy_rows(
+        self, source: _Operand, turns: Integer, start: Integer, stop: Integer, pitch: int
+    ) -> _Operand:
+        """Gathers each tile's rows, which lie side by side in memory, into a piece of its own."""
+        b, height = self.b, self.code.tile_rows
+        copy, lanes = self.compact(LEFT_COPY, height), 2 ** (height - 1 | 1).bit_length()
+        count = (stop - start + (height - 1)) // height
+        last_rows = b.first_lanes(stop - start - (count - 1) * height, lanes)
+        with self.depth_steps(0, turns) as offset:
+            rows, pieces = (
+                self.at(source.pointer, offset(source) + start),
+                self.at(copy.pointer, offset(copy)),
+            )
+
+            def move(tile: Integer, mask: Value) -> None:
+                # The lanes beyond the tile are overwritten by the next step's.
+                loaded = b.load(
+                    self.at(rows, tile * height), self.element, lanes, mask, changes=True
+                )
+                b.store(loaded, self.at(pieces, tile * pitch))
+
+            with b.loop(0, count - 1) as tile:
+                move(tile, b.first_lanes(height, lanes))
+            move(count - 1, last_rows)
         return copy
 
     def tile(
@@ -274,9 +330,9 @@ class _Emitter:
         right: _Operand,
         ahead: _Operand | None,
         turns: tuple[Integer, Integer],
-        valid: Integer,
+        masks: Masks,
     ) -> list[list[Variable]]:
-        b, masks = self.b, self.masks(valid)
+        b = self.b
         zero = b.constant(0, self.element, self.lanes)
         totals = [[Variable(b, zero) for _ in masks] for _ in rows]
         pointers = [b.opaque(self.at(left.pointer, row)) for row in rows]
@@ -293,9 +349,9 @@ class _Emitter:
         return totals
 
     def store_tile(
-        self, totals: list[list[Variable]], rows: Sequence[Value], valid: Integer, fresh: Value
+        self, totals: list[list[Variable]], rows: Sequence[Value], masks: Masks, fresh: Value
     ) -> None:
-        b, masks = self.b, self.masks(valid)
+        b = self.b
         with b.when(b.binary("xor", fresh, 1)):
             for row, line in zip(rows, totals, strict=True):
                 for before, total in zip(self.vectors(row, masks), line, strict=True):

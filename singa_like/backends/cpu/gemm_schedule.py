@@ -15,8 +15,10 @@ from singa_like.ir.kernel import Buffer
 from singa_like.ir.types import DType, ceil_div, round_up
 from singa_like.ops.linalg import Triangle
 
-# A block of a panel should stay in the first-level cache while the tiles pass over it.
-_PANEL_BYTES = 32 << 10
+# A block of a panel that is copied should stay in the first-level cache while the tiles pass over
+# it. One that lies packed streams from the second as quickly, and deep blocks save on the sums.
+_COPIED_PANEL_BYTES, _PACKED_PANEL_BYTES = 32 << 10, 128 << 10
+_MOST_BLOCK_STEPS = 512
 _ROW_BLOCK = 240
 # Each row of a tile takes a general register.
 _MOST_TILE_ROWS = 10
@@ -26,6 +28,7 @@ class Tile(NamedTuple):
     rows: int
     vectors: int
     width: int
+    last_vectors: int
 
 
 class Split(enum.Enum):
@@ -39,15 +42,23 @@ class Split(enum.Enum):
 def choose_tile(rows: int, columns: int, dtype: DType, target: Target) -> Tile:
     lanes = target.lanes(dtype)
 
+    needed = ceil_div(columns, lanes)
+
     def tile(vectors: int) -> Tile:
         tallest = min((target.registers - vectors - 1) // vectors, _MOST_TILE_ROWS)
-        return Tile(ceil_div(rows, ceil_div(rows, tallest)), vectors, vectors * lanes)
+        left_over = needed % vectors
+        # A second width of tile doubles the code, which a small saving does not pay for.
+        is_worth_it = left_over and needed > vectors and 20 * (vectors - left_over) >= needed
+        last_vectors = left_over if is_worth_it else vectors
+        return Tile(ceil_div(rows, ceil_div(rows, tallest)), vectors, vectors * lanes, last_vectors)
+
+    def step_cycles(height: int, vectors: int) -> float:
+        # Two multiply-adds and two loads issue in a cycle, and an addition takes four.
+        return max(height * vectors, height + vectors, 8) + 0.4 * (height + vectors) + 1
 
     def cycles(tile: Tile) -> float:
-        # Two multiply-adds and two loads issue in a cycle, and an addition takes four.
-        step: float = max(tile.rows * tile.vectors, tile.rows + tile.vectors, 8)
-        step += 0.25 * (tile.rows + tile.vectors)
-        return step * ceil_div(rows, tile.rows) * ceil_div(columns, tile.width)
+        whole = (ceil_div(needed, tile.vectors) - 1) * step_cycles(tile.rows, tile.vectors)
+        return (whole + step_cycles(tile.rows, tile.last_vectors)) * ceil_div(rows, tile.rows)
 
     return min(map(tile, range(1, 5)), key=cycles)
 
@@ -99,7 +110,13 @@ def schedule_product(product: Product, target: Target) -> Scheduled:
     out = product.operands[2].buffer
     dtype, lanes = out.dtype, target.lanes(out.dtype)
     row_count, steps = _turns(rows), _turns(product.depth)
-    depth, depth_block = _depth_blocking(product, _PANEL_BYTES // (tile.width * dtype.itemsize))
+    innermost = product.depth[-1] if product.depth else Loop(1)
+    is_transposed = len(rows) == 1 and rows[0].left == 1 and innermost.left > tile.rows
+    panel_bytes = (
+        _PACKED_PANEL_BYTES if product.packed and innermost.left == 1 else _COPIED_PANEL_BYTES
+    )
+    most_steps = min(panel_bytes // (tile.width * dtype.itemsize), _MOST_BLOCK_STEPS)
+    depth, depth_block = _depth_blocking(product, most_steps)
     block_steps = depth_block * depth[-1].extent
     row_block = round_up(ceil_div(row_count, ceil_div(row_count, _ROW_BLOCK)), tile.rows)
 
@@ -107,13 +124,13 @@ def schedule_product(product: Product, target: Target) -> Scheduled:
         """Whether a block's rows, `step` apart, would share too few cache sets."""
         return block_steps > 16 and step * dtype.itemsize % (8 * CACHE_LINE) == 0
 
-    innermost = product.depth[-1] if product.depth else Loop(1)
+    straddles_lines = innermost.right % lanes != 0 and row_count > 6 * tile.rows
     copies_right = not product.packed and row_count > 2 * tile.rows
-    copies_right = copies_right and is_scattered(innermost.right)
-    copies_left = len(rows) == 1 and rows[0].left == 1 and is_scattered(innermost.left)
-    pitch = (ceil_div(row_block, lanes) | 1) * lanes if copies_left else None
+    copies_right = copies_right and (is_scattered(innermost.right) or straddles_lines)
+    copies_left = is_transposed and (is_scattered(innermost.left) or product.panels.extent >= 4)
+    pitch = (ceil_div(block_steps * tile.rows + 16, lanes) | 1) * lanes if copies_left else None
     workspaces = [
-        Buffer(block_steps * (pitch or 0), dtype),
+        Buffer(row_block // tile.rows * (pitch or 0), dtype),
         Buffer(block_steps * tile.width * copies_right, dtype),
     ]
 
@@ -127,6 +144,7 @@ def schedule_product(product: Product, target: Target) -> Scheduled:
         tuple(Origin(sized_index(p.offset), sized_body(p.body, buffers)) for p in product.operands),
         tile.rows,
         tile.vectors,
+        tile.last_vectors,
         outer=_all_sized(outer),
         inner=_all_sized(product.inner),
         rows=_all_sized(rows),
