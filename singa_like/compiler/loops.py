@@ -7,7 +7,7 @@ from singa_like.ir.kernel import Nest
 def simplify_loops(nest: Nest) -> Nest:
     """Split loops to remove divisions, then join neighbours that walk memory as one."""
     while (found := _divided_loop(nest)) is not None:
-        nest = _split(nest, *found)
+        nest = split_loop(nest, *found)
     return _joined(nest)
 
 
@@ -22,7 +22,8 @@ def _divided_loop(nest: Nest) -> tuple[int, int] | None:
     return None
 
 
-def _split(nest: Nest, loop: int, factor: int) -> Nest:
+def split_loop(nest: Nest, loop: int, factor: int) -> Nest:
+    """Into an outer loop, and an inner one of `factor` turns just after it."""
     old = nest.extents
     extents = (*old[:loop], old[loop] // factor, factor, *old[loop + 1 :])
     new = [axis(number, extent) for number, extent in enumerate(extents)]

@@ -51,7 +51,13 @@ class Evaluator:
 
     def index(self, index: Index, point: Point, *, each_lane: bool = False) -> Integer:
         """The index of the first lane, or a vector of all."""
-        total: Integer = 0
+        moving, fixed = self._index_parts(index, point, each_lane)
+        return moving + fixed
+
+    def _index_parts(self, index: Index, point: Point, each_lane: bool) -> tuple[Integer, Integer]:
+        """Kept apart, so that accesses a fixed distance from each other share a register."""
+        moving: Integer = 0
+        fixed: Integer = index.offset
         for atom, weight in index.terms:
             term: Integer
             if atom.kind == AXIS:
@@ -63,16 +69,18 @@ class Evaluator:
             else:
                 inner = self.index(atom.of, point, each_lane=each_lane)
                 term = inner // atom.by if atom.kind == DIV else inner % atom.by
-            total = total + term * weight
-        return total + index.offset
+            if isinstance(term, int):
+                fixed = fixed + term * weight
+            else:
+                moving = moving + term * weight
+        return moving, fixed
 
     def locate(self, buffer: int, index: Index, dtype: DType, point: Point) -> tuple[Value, int]:
         """An address, or one for each lane; and how many adjacent elements lie at it."""
         stride = 0 if point.vector is None else stride_along(index, point.vector, self.used)
-        element, pointer = scalar.memory_element_of(dtype), self.buffers[buffer]
-        # The offset goes last, so that accesses that differ only in it share a register.
-        moving = self.index(Index(index.terms), point, each_lane=stride not in (0, 1))
-        address = self.b.address(self.b.address(pointer, element, moving), element, index.offset)
+        element, address = scalar.memory_element_of(dtype), self.buffers[buffer]
+        for part in self._index_parts(index, point, stride not in (0, 1)):
+            address = self.b.address(address, element, part)
         return address, point.lanes if stride == 1 else 1
 
     def mask(self, guard: int | None, point: Point, *, vector: bool) -> Value | None:

@@ -41,6 +41,8 @@ class LoopCode(NamedTuple):
     outer: tuple[int, ...]
     inner: tuple[int, ...]
     unrolled: tuple[int, ...]
+    jammed: tuple[int, ...]
+    """The unrolled loops that are not reduced. Each of their turns has its own accumulators."""
     vector: int | None
     lanes: int
     run: int | None
@@ -63,16 +65,16 @@ class _Emitter:
         self.bounds: list[tuple[Integer, Integer]] = [(0, extent) for extent in code.extents]
         self.prefetcher = Prefetcher(b)
         self.reductions = [s for s in code.stores if s.combine and not code.scatters]
-        self.turns = [
-            dict(zip(code.unrolled, turn, strict=True))
-            for turn in itertools.product(*(range(code.extents[axis]) for axis in code.unrolled))
-        ]
-        # A split reduction unrolls kept loops, each turn with accumulators of its own.
-        self.jammed = any(store.partial_size is not None for store in code.stores)
+        self.turns = self.turns_of(code.unrolled)
+        self.partial = any(store.partial_size is not None for store in code.stores)
+
+    def turns_of(self, axes: Sequence[int]) -> list[dict[int, int]]:
+        ranges = [range(self.code.extents[axis]) for axis in axes]
+        return [dict(zip(axes, turn, strict=True)) for turn in itertools.product(*ranges)]
 
     def emit(self) -> None:
         code, b, point = self.code, self.b, Point()
-        if self.jammed:
+        if self.partial:
             with b.when(b.starts_task):
                 self.clear_partials()
         if not code.split:
@@ -193,7 +195,7 @@ class _Emitter:
     def reduce(self, point: Point) -> None:
         """Everything inside the outer loops."""
         lanes = 1 if self.code.vector is None else self.code.lanes
-        kept_turns = self.turns if self.jammed else [{}]
+        kept_turns = self.turns_of(self.code.jammed)
         totals = [
             [
                 Variable(self.b, self.b.splat(self.identity(store, store.accumulator), lanes))
@@ -203,8 +205,9 @@ class _Emitter:
         ]
 
         def innermost(inner: Point) -> None:
-            for number, turn in enumerate(self.turns):
-                self.body(inner.entering(turn), totals[number if self.jammed else 0])
+            for turn in self.turns:
+                kept = kept_turns.index({axis: turn[axis] for axis in self.code.jammed})
+                self.body(inner.entering(turn), totals[kept])
             for _ in range(self.code.prefetch_steps):
                 self.prefetcher.step()
             if self.code.prefetch_steps:
@@ -217,7 +220,7 @@ class _Emitter:
                 if point.vector is None:
                     total = self.across_lanes(store, total)
                 total = scalar.cast(self.b, total, store.accumulator, store.dtype)
-                self.write(store, total, point.entering(turn), combines=self.jammed)
+                self.write(store, total, point.entering(turn), combines=self.partial)
 
     def body(self, point: Point, totals: Sequence[Variable]) -> None:
         maps = [store for store in self.code.stores if self.code.scatters or not store.combine]

@@ -10,7 +10,7 @@ from singa_like.backends.cpu.prefetch import CYCLES_PER_STEP
 from singa_like.backends.cpu.schedule import Scheduled, Use, use_of
 from singa_like.backends.cpu.sizes import Size, sized_body, sized_index
 from singa_like.backends.cpu.target import Target
-from singa_like.compiler.loops import simplify_loops
+from singa_like.compiler.loops import simplify_loops, split_loop
 from singa_like.compiler.stages import NestStage
 from singa_like.ir.graph import Op
 from singa_like.ir.index import AXIS, Index
@@ -53,14 +53,18 @@ def _stand_in(number: int, size: int, dtype: DType) -> Buffer:
 
 @functools.lru_cache(maxsize=1024)
 def _schedule(nest: Nest, target: Target, may_split_reduction: bool) -> Scheduled:
-    scheduler = _Scheduler(NestStage("", nest), target)
-    return scheduler.scheduled(partial=may_split_reduction and scheduler.splits_reduction())
+    stage = NestStage("", nest)
+    scheduler = _Scheduler(stage, simplify_loops(nest), target)
+    partial = may_split_reduction and scheduler.splits_reduction()
+    if (found := scheduler.sliding_loop(partial=partial)) is None:
+        return scheduler.scheduled(partial=partial)
+    scheduler = _Scheduler(stage, split_loop(scheduler.nest, *found), target)
+    return scheduler.scheduled(partial=partial, sliding=found[0] + 1)
 
 
 class _Scheduler:
-    def __init__(self, stage: NestStage, target: Target) -> None:
-        self.stage, self.target = stage, target
-        self.nest: Nest = simplify_loops(stage.nest)
+    def __init__(self, stage: NestStage, nest: Nest, target: Target) -> None:
+        self.stage, self.nest, self.target = stage, nest, target
         self.extents, self.reduced = self.nest.extents, self.nest.reduced
         self.used = axes_used(self.nest.body)
         self.kept = [axis for axis in range(len(self.extents)) if axis not in self.reduced]
@@ -142,11 +146,27 @@ class _Scheduler:
             turns = self.turns([axis, *unrolled])
             if axis == self.vector:
                 continue
-            if axis in split or self.extents[axis] > 7 or turns > _MOST_UNROLLED_TURNS:
+            most = _MOST_UNROLLED_TURNS if axis in self.reduced else self.target.registers - 4
+            if axis in split or self.extents[axis] > 7 or turns > most:
                 break
             if turns * len(self.nest.body) <= _MOST_UNROLLED_STEPS:
                 unrolled.insert(0, axis)
         return unrolled
+
+    def sliding_loop(self, *, partial: bool) -> tuple[int, int] | None:
+        """A loop along which windows overlap, and how many of its turns should share their loads."""
+        split = self.shared_loops(partial=partial)
+        taps = self.unrolled_loops(self.kept if partial else sorted(self.reduced), split)
+        others = [a for a in range(len(self.extents)) if a not in (*split, *taps, self.vector)]
+        if not taps or not others or others[-1] < max(split, default=0) or self.nest.scatters:
+            return None
+        loop, tap = others[-1], taps[-1]
+        steps = [[stride_along(i, a, self.used) for a in (loop, tap)] for i in self.loads.values()]
+        overlaps = any(a and b and abs(a) < abs(b) * self.extents[tap] for a, b in steps)
+        room = _MOST_UNROLLED_STEPS // (self.turns(taps) * len(self.nest.body))
+        factors = [n for n in (4, 5, 3, 7, 2) if self.extents[loop] % n == 0 and n <= room]
+        guarded = any(self.nest.body[position].args for position in self.loads)
+        return (loop, factors[0]) if overlaps and factors and not guarded else None
 
     def kept_order(self, loops: list[int], *, partial: bool) -> list[int]:
         """The vector loop goes innermost, unless many loads would stay in registers outside."""
@@ -165,10 +185,11 @@ class _Scheduler:
                 return [*others[:-1], self.vector, others[-1]]
         return [*others, self.vector]
 
-    def scheduled(self, *, partial: bool) -> Scheduled:
+    def scheduled(self, *, partial: bool, sliding: int | None = None) -> Scheduled:
         nest, split = self.nest, self.shared_loops(partial=partial)
-        outer = [axis for axis in self.kept if axis not in split[:-1]]
-        inner = [axis for axis in sorted(self.reduced) if axis not in split[:-1]]
+        split = [axis for axis in split if sliding is None or axis < sliding - 1]
+        outer = [axis for axis in self.kept if axis not in (*split[:-1], sliding)]
+        inner = [axis for axis in sorted(self.reduced) if axis not in (*split[:-1], sliding)]
         unrolled: list[int] = []
         if nest.scatters:
             outer, inner = inner + outer, []
@@ -176,6 +197,8 @@ class _Scheduler:
             unrolled = self.unrolled_loops(outer, split)
         else:
             unrolled = self.unrolled_loops(inner, split)
+        if sliding is not None:
+            unrolled = sorted([*unrolled, sliding])
         outer = self.kept_order([a for a in outer if a not in unrolled], partial=partial)
         inner = sorted((a for a in inner if a not in unrolled), key=lambda a: a == self.vector)
 
@@ -213,6 +236,7 @@ class _Scheduler:
             outer=tuple(outer),
             inner=tuple(inner),
             unrolled=tuple(unrolled),
+            jammed=tuple(axis for axis in unrolled if axis not in self.reduced),
             vector=self.vector,
             lanes=self.lanes,
             run=run,

@@ -9,6 +9,8 @@ from singa_like.backends.cpu.builder import Builder
 from singa_like.compiler.stages import Stage
 from singa_like.ir.kernel import Buffer
 
+_TOO_LARGE_TO_KEEP = 512 << 10
+
 
 class Code(Protocol):
     """A named tuple of plain data. See `sizes`."""
@@ -74,9 +76,11 @@ def use_of(
             sliding = Sliding(extent, stride, high + 1) if slides else None
             break
         slices, span = slices * extent, stride
-    spread = 1
-    for extent, stride in levels:
+    nbytes, spread = min(count, buffer.size) * buffer.dtype.itemsize, 1
+    for number, (extent, stride) in enumerate(levels):
         if not stride:
-            break
+            if nbytes < _TOO_LARGE_TO_KEEP or not any(later for _, later in levels[number:]):
+                break
+            nbytes *= extent  # It streams by again on each turn.
         spread *= extent
-    return Use(slices, spread, min(count, buffer.size) * buffer.dtype.itemsize, sliding)
+    return Use(slices, spread, nbytes, sliding)
