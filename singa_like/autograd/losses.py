@@ -24,7 +24,7 @@ def softmax_cross_entropy(x: Tensor, t: Tensor) -> Tensor:
     if t.shape == x.shape and (x.shape[-1] > 1 or t.dtype.kind == "f"):
         return _mean(-(t * log_softmax(x)).sum(-1))
     labels = checked_indices(t, 0, x.shape[-1], "softmax_cross_entropy: a label")
-    return _mean(apply(negative_log_likelihood, x, reshaped(labels, batch)))
+    return apply(negative_log_likelihood, x, reshaped(labels, batch))
 
 
 def mse_loss(x: Tensor, t: Tensor) -> Tensor:

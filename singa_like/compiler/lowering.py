@@ -157,7 +157,7 @@ class Lowering:
         stored = stored_nodes(graph)
         for node in graph.nodes:
             if node in stored:
-                self.placed[node] = self._lower(node)
+                self.lower(node)
         for number, check in enumerate(graph.checks):
             self.stages.append(Guard(number, self.placed[check].buffer))
         self.outputs = [self.placed[node] for node in graph.outputs]
@@ -220,6 +220,10 @@ class Lowering:
         """`node` as a strided view of memory, computed first if need be."""
         found = self.find(node, stage=True)
         return found or self.staged(node, tuple(range(node.ndim)))
+
+    def lower(self, node: Node) -> None:
+        """Add the stages that give `node` memory of its own."""
+        self.placed[node] = self._lower(node)
 
     def _lower(self, node: Node) -> Placement:
         if node.op in self._rules:

@@ -153,8 +153,14 @@ def _gelu_derivative(dy: Node, y: Node, x: Node) -> Gradients:
     return [dy * (_normal_cdf(x) + x * density)]
 
 
-def _numpy_erf(x: Array) -> Array:
-    return np.fromiter(map(math.erf, x.flat), x.dtype, x.size).reshape(x.shape)
+class Erf(Elementwise):
+    """NumPy has none, and Python's is so slow that a kernel is worth it for very few elements."""
+
+    def reference(self, x: Array) -> Array:
+        return np.fromiter(map(math.erf, x.flat), x.dtype, x.size).reshape(x.shape)
+
+    def work(self, node: Node) -> int:
+        return 16 * super().work(node)
 
 
 cast = Cast("cast", ANY, None, lambda dy, y, x: [to(dy, x.dtype)])
@@ -210,10 +216,10 @@ log = Elementwise("log", FLOATS, np.log, lambda dy, y, x: [dy / x], cost=24)
 sin = Elementwise("sin", FLOATS, np.sin, lambda dy, y, x: [dy * cos(x)], cost=40)
 cos: Elementwise = Elementwise("cos", FLOATS, np.cos, lambda dy, y, x: [-dy * sin(x)], cost=40)
 tanh = Elementwise("tanh", FLOATS, np.tanh, lambda dy, y, x: [dy * (1 - y * y)], cost=32)
-erf = Elementwise(
+erf = Erf(
     "erf",
     FLOATS,
-    _numpy_erf,
+    None,
     lambda dy, y, x: [dy * exp(-x * x) * (2 / math.sqrt(math.pi))],
     cost=32,
 )

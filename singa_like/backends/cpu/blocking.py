@@ -14,6 +14,8 @@ from singa_like.ir.types import ceil_div, round_up
 
 _MEMORY_BYTES_PER_CYCLE = 6
 _SHARED_CACHE_BYTES_PER_CYCLE = 10
+# What a core can count on having of the shared cache, in sizes of its own.
+_SHARED_CACHE_RATIO = 4
 _LAUNCH_CYCLES, _HANDOVER_CYCLES = 300, 4000
 _SMALLEST_BLOCK_CYCLES = 4000
 # The share of a task by which the last thread is expected to finish late.
@@ -112,4 +114,5 @@ def _waiting(work: Work, block: int, target: Target) -> float:
     spilled += fetched_again * misses(streaming + sum(resident)) / 2
     # Other things being equal, the less scratch memory the better.
     spilled += streaming / 16
-    return spilled / _SHARED_CACHE_BYTES_PER_CYCLE + traffic.memory / _MEMORY_BYTES_PER_CYCLE
+    memory = traffic.memory + 2 * traffic.local * misses(streaming / _SHARED_CACHE_RATIO)
+    return spilled / _SHARED_CACHE_BYTES_PER_CYCLE + memory / _MEMORY_BYTES_PER_CYCLE

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from singa_like.backends.cpu.contraction import lower_contraction, suits_matrix_kernel
+from singa_like.backends.cpu.convolution import as_forward_convolution
 from singa_like.backends.cpu.disk_cache import default_cache
 from singa_like.backends.cpu.gemm_schedule import Product, schedule_product
 from singa_like.backends.cpu.grouping import Context, Kernel, group
@@ -19,7 +20,6 @@ from singa_like.backends.cpu.plan import Plan
 from singa_like.backends.cpu.schedule import Scheduled
 from singa_like.backends.cpu.target import Target, host
 from singa_like.backends.cpu.winograd import (
-    as_forward_convolution,
     lower_convolution,
     suits_winograd,
 )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from singa_like.backends.cpu.gemm_emitter import Loop
 from singa_like.backends.cpu.gemm_schedule import Product, Split, Tile, choose_tile
@@ -12,7 +12,7 @@ from singa_like.compiler.stages import Placement
 from singa_like.ir.graph import Node
 from singa_like.ir.types import Shape, TensorType, ceil_div
 from singa_like.ops.linalg import contract, split_axes
-from singa_like.ops.movement import move_axis
+from singa_like.ops.movement import move_axis, reshape, row_major
 
 T = TypeVar("T")
 
@@ -25,55 +25,40 @@ def suits_matrix_kernel(node: Node) -> bool:
     return node.dtype.kind == "f" and node.shape[-1] >= 3
 
 
+class _Sharing(NamedTuple):
+    split: Split
+    panels_in_group: int
+    packs: bool
+
+
 def lower_contraction(target: Target, lowering: Lowering, node: Node) -> Placement:
     a, b = node.args
-    batch, rows, depth = split_axes(a.shape, b.shape, node.attrs["batch"])
-    row_count, steps, columns = math.prod(rows), math.prod(depth), node.shape[-1]
-    tile = choose_tile(row_count, columns, node.dtype, target)
-    panel_count = ceil_div(columns, tile.width)
-    order = lowering.orders.get(node)
     right = lowering.find(b)
     if right is not None and right.strides[-1] != 1:
-        is_plain = a.ndim == b.ndim == 2 and "triangle" not in node.attrs
-        if is_plain and row_count >= target.lanes(node.dtype) and b.size > 2 * (a.size + node.size):
-            # Only the left operand can be read transposed in place, and `b` is the one to spare.
-            swapped = contract(move_axis(b, 0, 1), move_axis(a, 0, 1), batch=0)
-            lowering.placed[swapped] = lower_contraction(target, lowering, swapped)
-            return lowering.compute(move_axis(swapped, 0, 1), (0, 1))
+        if (result := _without_transposing(target, lowering, node)) is not None:
+            return result
         right = None
-    left = lowering.strided(a)
+    batch, rows, depth = split_axes(a.shape, b.shape, node.attrs["batch"])
+    tile = choose_tile(math.prod(rows), node.shape[-1], node.dtype, target)
+    left, order = lowering.strided(a), lowering.orders.get(node)
     out = lowering.allocate(node.type, order if order and order[-1] == node.ndim - 1 else None)
 
-    split, group, packs = Split.ROWS, panel_count, right is None
-    if math.prod(batch) == 1:
-        small_right = b.size * b.dtype.itemsize <= target.cache_bytes // 2
-        many_rows, along_depth = row_count >= 48 * target.cores, left.strides[-1] == 1
-        walks_rows = along_depth or steps <= 512
-        if not (many_rows and along_depth) and _suits_depth_split(
-            row_count, columns, steps, target
-        ):
-            split, packs = Split.DEPTH, False
-            right = right or lowering.staged(b, tuple(range(b.ndim)))
-        elif many_rows and (small_right or (row_count >= columns and walks_rows)):
-            packs = True
-        elif packs or row_count < 128:
-            group = 1
-        else:
-            group = ceil_div(panel_count, ceil_div(columns, _COLUMN_GROUP))
-    if packs or right is None:
+    split, group, packs = _sharing(node, tile, left, right is not None, target)
+    if packs:
         right = _packed(lowering, b, len(batch), tile)
         panel_stride, right_strides = right.strides[len(batch)], _without(right.strides, len(batch))
     else:
+        right = right or lowering.staged(b, tuple(range(b.ndim)))
         panel_stride, right_strides = tile.width, right.strides
 
     first_row, first_step = len(batch), len(batch) + len(rows)
     one_panel = (0, panel_stride, tile.width, tile.width)
-    groups = Loop(ceil_div(panel_count, group), *(group * step for step in one_panel))
+    groups = Loop(ceil_div(node.shape[-1], group * tile.width), *(group * n for n in one_panel))
     product = Product(
         "matmul",
         (left, right, out),
         tile,
-        columns,
+        node.shape[-1],
         outer=[*_loops(batch, left.strides, right_strides, out.strides), groups],
         rows=_loops(rows, left.strides[first_row:], (), out.strides[first_row:]),
         depth=_loops(depth, left.strides[first_step:], right_strides[first_row:], ()),
@@ -84,6 +69,51 @@ def lower_contraction(target: Target, lowering: Lowering, node: Node) -> Placeme
     )
     lowering.stages.append(product)
     return out
+
+
+def _without_transposing(target: Target, lowering: Lowering, node: Node) -> Placement | None:
+    """A way to spare a large right operand whose columns are not adjacent from being packed."""
+    a, b = node.args
+    if b.ndim != 2 or "triangle" in node.attrs or b.size <= 2 * (a.size + node.size):
+        return None
+    if 2 * a.size // a.shape[-1] <= target.lanes(node.dtype):
+        dots = contract.elementwise(row_major(a), b, batch=0)
+        lowering.lower(dots.args[0])
+        return lowering.compute(dots, tuple(range(node.ndim)))
+    # The left operand can be read transposed where it lies.
+    rows = reshape(a, shape=(-1, a.shape[-1]))
+    swapped = contract(move_axis(b, 0, 1), move_axis(rows, 0, 1), batch=0)
+    lowering.lower(swapped)
+    return lowering.compute(
+        reshape(move_axis(swapped, 0, 1), shape=node.shape), tuple(range(node.ndim))
+    )
+
+
+def _sharing(
+    node: Node, tile: Tile, left: Placement, is_in_place: bool, target: Target
+) -> _Sharing:
+    """`is_in_place` says that the right operand has memory, with its columns adjacent."""
+    a, b = node.args
+    batch, rows, steps = map(math.prod, split_axes(a.shape, b.shape, node.attrs["batch"]))
+    columns, along_depth = node.shape[-1], left.strides[-1] == 1
+    panels, half_cache = (
+        ceil_div(columns, tile.width),
+        target.cache_bytes // 2 // node.dtype.itemsize,
+    )
+    if batch > 1:
+        # Long attention: taking the left operand as it is made keeps it out of memory.
+        streams_left = not along_depth and rows * columns <= half_cache < 2 * rows * steps
+        if streams_left and batch >= target.cores:
+            return _Sharing(Split.DEPTH, panels, packs=False)
+        return _Sharing(Split.ROWS, panels, not is_in_place)
+    many_rows = rows >= 48 * target.cores
+    if not (many_rows and along_depth) and _suits_depth_split(rows, columns, steps, target):
+        return _Sharing(Split.DEPTH, panels, packs=False)
+    if many_rows and (b.size <= half_cache or (rows >= columns and (along_depth or steps <= 512))):
+        return _Sharing(Split.ROWS, panels, packs=True)
+    if not is_in_place or rows < 128:
+        return _Sharing(Split.ROWS, 1, not is_in_place)
+    return _Sharing(Split.ROWS, ceil_div(panels, ceil_div(columns, _COLUMN_GROUP)), packs=False)
 
 
 def _suits_depth_split(rows: int, columns: int, steps: int, target: Target) -> bool:

@@ -25,7 +25,7 @@ from singa_like.backends.cpu.winograd_transforms import (
 )
 from singa_like.compiler.lowering import Lowering, NestBuilder
 from singa_like.compiler.stages import Placement
-from singa_like.ir.graph import Graph, Node, placeholder
+from singa_like.ir.graph import Node
 from singa_like.ir.index import Index, flatten
 from singa_like.ir.kernel import Buffer, axes_used, stride_along
 from singa_like.ir.types import FLOAT32, Shape, ceil_div, dense_strides, round_up
@@ -33,12 +33,8 @@ from singa_like.ops.base import Coordinates
 from singa_like.ops.convolution import (
     conv,
     conv_filter_gradient,
-    conv_input_gradient,
     filter_order,
-    flipped,
-    reversed_window,
 )
-from singa_like.ops.movement import transpose
 from singa_like.ops.window import Window
 
 # Cycles to transform one vector of one plane, with its share of the traffic.
@@ -70,7 +66,7 @@ class Problem(NamedTuple):
         in_vectors, out_vectors = ceil_div(self.inputs, lanes), ceil_div(self.outputs, lanes)
         product = self.inputs * out_vectors / 2
         if size is None:
-            return math.prod(self.tiles(1)) * taps**2 * product
+            return math.prod(self.tiles(1)) * math.prod(self.window.size) * product
         each_tile = 1.2 * product + _PATCH_CYCLES * (in_vectors + out_vectors)
         filters = _FILTER_CYCLES * self.inputs * out_vectors
         return (size + taps - 1) ** 2 * (math.prod(self.tiles(size)) * each_tile + filters)
@@ -88,24 +84,6 @@ def suits_winograd(node: Node, target: Target) -> bool:
         return False
     usable = node.dtype == FLOAT32 and all(x.size for x in (node, *node.args))
     return usable and Problem.of(node).best_tile(target) is not None
-
-
-def as_forward_convolution(node: Node, target: Target) -> Graph | None:
-    """An input gradient as a convolution, if that one suits Winograd."""
-    if node.op is not conv_input_gradient or node.attrs["groups"] != 1:
-        return None
-    window = reversed_window(node.attrs["window"])
-    if window is None or window.rank != 2:
-        return None
-    dy, w = (placeholder(arg.type) for arg in node.args)
-    dx = conv(dy, flipped(transpose(w, axes=(1, 0, 2, 3))), window=window, groups=1)
-    if not suits_winograd(dx, target):
-        return None
-    # The direct way multiplies once for each position of `dy`, and not for its padding.
-    problem = Problem.of(dx)
-    direct = problem._replace(positions=dy.shape[2:]).cycles(None, target)
-    quicker = problem.cycles(problem.best_tile(target), target) < 0.8 * direct
-    return Graph([dy, w], [dx]) if quicker else None
 
 
 class _Planes:

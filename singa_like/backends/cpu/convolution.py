@@ -1,0 +1,45 @@
+"""Chooses how to compute a convolution's input gradient."""
+
+import math
+
+from singa_like.backends.cpu.target import Target
+from singa_like.backends.cpu.winograd import Problem, suits_winograd
+from singa_like.ir.graph import Graph, Node, placeholder
+from singa_like.ir.types import ceil_div
+from singa_like.ops.convolution import conv, conv_input_gradient, flipped, reversed_window
+from singa_like.ops.movement import move_axis, reshape
+
+# To store one vector of one tap, and to add it to the image.
+_FOLD_CYCLES = 3
+# The estimate for Winograd is the less certain.
+_WINOGRAD_DOUBT = 1.25
+
+
+def as_forward_convolution(node: Node, target: Target) -> Graph | None:
+    """An input gradient as a convolution with flipped filters, where that is quicker.
+
+    The op's own way is one product for all the taps, which are then folded onto the image. That
+    does no work for padding, and fills the vectors however few the channels.
+    """
+    if node.op is not conv_input_gradient or node.size == 0:
+        return None
+    window, groups = reversed_window(node.attrs["window"]), node.attrs["groups"]
+    dy, w = (placeholder(arg.type) for arg in node.args)
+    outputs, inputs, *taps = (w.shape[0] // groups, *w.shape[1:])
+    if window is None or math.prod(taps) == 1 or inputs == outputs == 1:
+        return None
+    by_group = move_axis(reshape(w, shape=(groups, outputs, inputs, *taps)), 1, 2)
+    filters = flipped(reshape(by_group, shape=(groups * inputs, outputs, *taps)))
+    dx = conv(dy, filters, window=window, groups=groups)
+
+    lanes, problem = (
+        target.lanes(node.dtype),
+        Problem(dy.shape[0], outputs, inputs, dx.shape[2:], window),
+    )
+    forward = problem.cycles(None, target)
+    if suits_winograd(dx, target):
+        forward = _WINOGRAD_DOUBT * problem.cycles(problem.best_tile(target), target)
+    product = outputs * ceil_div(math.prod(taps) * inputs, lanes) / 2
+    fold = _FOLD_CYCLES * math.prod(taps) * ceil_div(inputs, lanes)
+    folding = dy.shape[0] * math.prod(dy.shape[2:]) * (product + fold)
+    return Graph([dy, w], [dx]) if forward < folding else None
