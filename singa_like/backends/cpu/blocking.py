@@ -12,7 +12,7 @@ from singa_like.backends.cpu.partition import Mapped
 from singa_like.backends.cpu.target import Target
 from singa_like.ir.types import ceil_div, round_up
 
-_MEMORY_BYTES_PER_CYCLE = 6
+_MEMORY_BYTES_PER_CYCLE = 4
 _SHARED_CACHE_BYTES_PER_CYCLE = 10
 # What a core can count on having of the shared cache, in sizes of its own.
 _SHARED_CACHE_RATIO = 4
