@@ -1,4 +1,7 @@
-"""Models that the kernels were not tuned on, to show that the rules are general."""
+"""Models that the kernels were not tuned on, to show that the rules are general.
+
+Replace any that you tune on.
+"""
 
 from benchmarks.workloads import (
     Workload,
@@ -13,60 +16,67 @@ from benchmarks.workloads import (
 )
 
 
-def vgg_odd(f, x):
-    """Odd channel counts and biases, with no normalisation."""
-    for width in (37, 75, 150):
-        for _ in range(2):
-            x = f.relu(conv(f, x, width, 3, bias=True))
-        x = f.max_pool(x, 2, 2, 0)
-    return dense(f, f.relu(dense(f, flatten(x), 300)), 17)
+def alexnet_odd(f, x):
+    """Odd channel counts, biases and overlapping pooling, with no normalisation."""
+    x = f.max_pool(f.relu(conv(f, x, 45, 7, 2, bias=True)), 3, 2, 0)
+    x = f.max_pool(f.relu(conv(f, x, 99, 5, bias=True)), 3, 2, 0)
+    for width in (131, 83):
+        x = f.relu(conv(f, x, width, 3, bias=True))
+    return dense(f, f.relu(dense(f, flatten(x), 210)), 23)
 
 
-def depthwise5(f, x):
-    """5x5 depthwise filters."""
-    x = f.relu(conv_norm(f, x, 24, 3, 2))
-    for expansion, width, stride in ((3, 24, 1), (3, 40, 2), (3, 40, 1), (6, 80, 2), (4, 112, 1)):
-        x = inverted_residual(f, x, expansion, width, stride, size=5)
-    return dense(f, x.mean((2, 3)), 100)
+def wide_resnet(f, x):
+    x = f.relu(conv_norm(f, x, 20, 3))
+    for width, stride in ((56, 1), (56, 1), (112, 2), (112, 1), (176, 2)):
+        y = conv_norm(f, f.relu(conv_norm(f, x, width, 3, stride)), width, 3)
+        x = residual(f, x, y, stride)
+    return dense(f, x.mean((2, 3)), 43)
 
 
-def bottlenecks(f, x):
-    """A 7x7 stem, overlapping pooling and grouped convolutions."""
-    x = f.max_pool(f.relu(conv_norm(f, x, 48, 7, 2)), 3, 2, 1)
-    for width, stride, groups in ((48, 1, 1), (48, 1, 1), (96, 2, 1), (96, 1, 3), (192, 2, 4)):
-        y = f.relu(conv_norm(f, f.relu(conv_norm(f, x, width, 1)), width, 3, stride, groups))
-        x = residual(f, x, conv_norm(f, y, 4 * width, 1), stride)
-    return dense(f, x.mean((2, 3)), 50)
+def mnasnet(f, x):
+    """Depthwise filters of 3x3 and 5x5."""
+    x = f.relu(conv_norm(f, x, 18, 3, 2))
+    blocks = (
+        (3, 22, 2, 3),
+        (3, 22, 1, 5),
+        (3, 44, 2, 5),
+        (4, 44, 1, 5),
+        (6, 88, 2, 3),
+        (6, 88, 1, 5),
+    )
+    for block in blocks:
+        x = inverted_residual(f, x, *block)
+    return dense(f, x.mean((2, 3)), 200)
 
 
-def encoder(f, tokens):
-    """Attention with no mask, on a length that is no multiple of a vector."""
-    x = f.embedding(tokens, f.weight((1000, 192), 1)) + f.weight((tokens.shape[1], 192), 1)
+def vit(f, x):
+    """Patches of 8x8, and attention with no mask."""
+    x = conv(f, x, 144, 8, 8, padding=0, bias=True)
+    x = f.swap_last_axes(x.reshape((*x.shape[:2], -1)))
+    x = x + f.weight(x.shape[1:], 1)
     for _ in range(3):
-        x = transformer_block(f, x, 6, 3, causal=False)
-    return dense(f, layer_norm(f, x), 1000)
+        x = transformer_block(f, x, 3, 2, causal=False)
+    return dense(f, layer_norm(f, x).mean(1), 37)
 
 
-def long_decoder(f, tokens):
-    x = f.embedding(tokens, f.weight((97, 96), 1)) + f.weight((tokens.shape[1], 96), 1)
-    for _ in range(2):
-        x = transformer_block(f, x, 2, 4, causal=True)
-    return dense(f, layer_norm(f, x), 97)
+def char_decoder(f, tokens):
+    x = f.embedding(tokens, f.weight((65, 160), 1)) + f.weight((tokens.shape[1], 160), 1)
+    for _ in range(3):
+        x = transformer_block(f, x, 5, 4, causal=True)
+    return dense(f, layer_norm(f, x), 65)
 
 
-def tabular(f, x):
-    """A residual perceptron."""
-    x = dense(f, x, 200)
-    for _ in range(4):
-        x = x + dense(f, f.gelu(dense(f, layer_norm(f, x), 330)), 200)
-    return dense(f, x, 7)
+def deep_mlp(f, x):
+    for width in (900, 450, 450, 450, 120):
+        x = f.relu(layer_norm(f, dense(f, x, width)))
+    return dense(f, x, 31)
 
 
 UNSEEN = {
-    "vgg_odd": Workload(vgg_odd, (20, 3, 44, 60), 17, "sgd"),
-    "depthwise5": Workload(depthwise5, (12, 3, 96, 128), 100, "adam"),
-    "bottlenecks": Workload(bottlenecks, (6, 3, 160, 120), 50, "sgd"),
-    "encoder": Workload(encoder, (10, 77), 1000, "adam", tokens=True),
-    "long_decoder": Workload(long_decoder, (3, 600), 97, "adam", tokens=True),
-    "tabular": Workload(tabular, (250, 93), 7, "adam"),
+    "alexnet_odd": Workload(alexnet_odd, (24, 3, 90, 122), 23, "sgd"),
+    "wide_resnet": Workload(wide_resnet, (14, 3, 36, 52), 43, "sgd"),
+    "mnasnet": Workload(mnasnet, (9, 3, 144, 112), 200, "adam"),
+    "vit": Workload(vit, (22, 3, 56, 72), 37, "adam"),
+    "char_decoder": Workload(char_decoder, (5, 250), 65, "adam", tokens=True),
+    "deep_mlp": Workload(deep_mlp, (100, 617), 31, "adam"),
 }

@@ -20,6 +20,9 @@ class Jax(Functions):
     def as_weight(self, values, trains):
         return values if trains else None
 
+    def swap_last_axes(self, x):
+        return x.mT
+
     def linear(self, x, weight, bias):
         return x @ weight + bias
 

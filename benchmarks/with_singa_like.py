@@ -22,6 +22,9 @@ class Ours(Functions):
         order = filter_order(2) if values.ndim == 4 else None
         return parameter(values.shape, None, order=order).copy_from_numpy(values)
 
+    def swap_last_axes(self, x):
+        return x.transpose((0, 2, 1))
+
     def conv(self, x, filters, bias, stride, padding, groups):
         return autograd.conv(x, filters, bias, stride, padding, group=groups)
 

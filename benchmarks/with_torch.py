@@ -23,6 +23,9 @@ class Torch(Functions):
         tensor = torch.from_numpy(values)
         return tensor.to(memory_format=self.layout) if values.ndim == 4 else tensor
 
+    def swap_last_axes(self, x):
+        return x.mT
+
     def linear(self, x, weight, bias):
         return functional.linear(x, weight.t(), bias)
 

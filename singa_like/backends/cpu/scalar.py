@@ -7,7 +7,7 @@ import numpy as np
 
 from singa_like.backends.cpu import transcendental
 from singa_like.backends.cpu.builder import Builder, Integer, Value, type_name
-from singa_like.ir.types import FLOAT32, DType
+from singa_like.ir.types import FLOAT16, FLOAT32, FLOAT64, DType
 
 # For float, signed, and unsigned or bool operands.
 _OPCODES = {
@@ -78,6 +78,8 @@ def cast(b: Builder, x: Value, source: DType, target: DType) -> Value:
     element = element_of(target)
     if source == target:
         return x
+    if FLOAT16 in (source, target):
+        return _cast_half(b, x, source, target)
     if target.kind == "b":
         return b.compare("fcmp une" if source.kind == "f" else "icmp ne", x, 0)
     grows = target.itemsize > source.itemsize or source.kind == "b"
@@ -92,6 +94,25 @@ def cast(b: Builder, x: Value, source: DType, target: DType) -> Value:
     else:
         opcode = ("sext" if source.kind == "i" else "zext") if grows else "trunc"
     return b.convert(opcode, x, element)
+
+
+def _cast_half(b: Builder, x: Value, source: DType, target: DType) -> Value:
+    """By way of float32, the only type that processors convert float16 to and from."""
+    if not b.target.converts_float16:
+        raise TypeError(
+            "float16 kernels need a processor that can convert it, such as one with F16C"
+        )
+    if source == FLOAT16:
+        return cast(b, b.convert("fpext", x, "float"), FLOAT32, target)
+    single = cast(b, x, source, FLOAT32)
+    if source == FLOAT64:
+        # Rounding twice could break a tie that was none, unless the first rounds to an odd number.
+        back = b.convert("fpext", single, "double")
+        grew = b.compare("fcmp ogt", b.intrinsic("fabs", back), b.intrinsic("fabs", x))
+        bits = b.convert("bitcast", single, "i32") - b.convert("zext", grew, "i32")
+        inexact = b.convert("zext", b.compare("fcmp one", back, x), "i32")
+        single = b.convert("bitcast", b.binary("or", bits, inexact), "float")
+    return b.convert("fptrunc", single, "half")
 
 
 def _extreme(b: Builder, op: str, dtype: DType, x: Value, y: Value) -> Value:

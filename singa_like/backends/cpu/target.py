@@ -19,6 +19,7 @@ class Target(NamedTuple):
     vector_bytes: int
     registers: int
     fused_multiply_add: bool
+    converts_float16: bool
     cores: int
     """Of the machine, not of this process: the way work is cut up decides how sums round."""
     cache_bytes: int
@@ -45,9 +46,11 @@ def host() -> Target:
         unit = "avx2"
     else:
         unit = "neon" if llvm.get_process_triple().startswith(("aarch64", "arm64")) else "sse"
-    fused = bool(features.get("fma")) or unit == "neon"
+    fused, halves = (bool(features.get(name)) or unit == "neon" for name in ("fma", "f16c"))
     cpu, cores = llvm.get_host_cpu_name(), os.cpu_count() or 1
-    return Target(cpu, features.flatten(), *VECTOR_UNITS[unit], fused, cores, _second_level_cache())
+    return Target(
+        cpu, features.flatten(), *VECTOR_UNITS[unit], fused, halves, cores, _second_level_cache()
+    )
 
 
 def _second_level_cache() -> int:

@@ -1,0 +1,70 @@
+"""Code for other instruction sets, and conversions that no instruction does in one go."""
+
+import itertools
+import platform
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+
+from singa_like import autograd, tensor
+from singa_like.backends.cpu.compile import Compiler
+from singa_like.backends.cpu.jit import Jit
+from singa_like.backends.cpu.target import host
+from singa_like.device import Device
+
+DTYPES = ["bool", "int8", "uint16", "int32", "int64", "uint64", "float16", "float32", "float64"]
+
+
+def gradients_on(target):
+    dev, random = Device(Compiler(target)), np.random.default_rng(0)
+    dev.EnableGraph(True)
+    shapes = (3, 35, 12, 11), (37, 35, 3, 3), (37, 1, 3, 3)
+    x, *filters = leaves = [
+        tensor.Tensor(device=dev, data=random.normal(0, 0.2, shape), requires_grad=True)
+        for shape in shapes
+    ]
+    y = autograd.gelu(autograd.conv(x, filters[0], padding=1))
+    y = autograd.max_pool(autograd.tanh(autograd.conv(y, filters[1], group=37)), 2)
+    y = autograd.log_softmax(autograd.attention(y, y, y, causal=True))
+    return [gradient.numpy() for gradient in autograd.grad(y.sum(), leaves)]
+
+
+def test_the_architectures_baseline_gives_the_same_gradients():
+    baseline = {"x86_64": "x86-64"}.get(platform.machine(), "generic")
+    plain = host().shaped_like("sse")._replace(cpu=baseline, features="", fused_multiply_add=False)
+    for found, expected in zip(gradients_on(plain), gradients_on(host()), strict=True):
+        assert np.linalg.norm(found - expected) < 1e-4 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(
+    ("unit", "triple", "cpu", "instruction"),
+    [
+        ("neon", "aarch64-unknown-linux-gnu", "neoverse-n1", "fmla"),
+        ("avx2", "x86_64-unknown-linux-gnu", "znver3", "vfmadd231ps"),
+    ],
+)
+def test_kernels_compile_for_other_processors(unit, triple, cpu, instruction, monkeypatch):
+    sources, load = [], Jit._load
+    monkeypatch.setattr(Jit, "_load", lambda jit, text: sources.append(text) or load(jit, text))
+    gradients_on(host().shaped_like(unit)._replace(fused_multiply_add=True))
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    machine = llvm.Target.from_triple(triple).create_target_machine(cpu)
+    assembly = [machine.emit_assembly(llvm.parse_assembly(source)) for source in sources]
+    assert any(instruction in text for text in assembly)
+
+
+@pytest.mark.parametrize(("source", "target"), list(itertools.permutations(DTYPES, 2)))
+def test_every_cast_agrees_with_numpy(source, target, dev):
+    values = np.linspace(0, 100, 19).astype(source)
+    found = tensor.from_numpy(values).as_type(target).numpy()
+    np.testing.assert_array_equal(found, values.astype(target), strict=True)
+
+
+def test_float64_rounds_to_float16_only_once(dev):
+    ties = 1 + (np.arange(20) + 0.5) * 2.0**-10
+    values = np.concatenate([ties, ties + 1e-12, -ties + 1e-12, [1e300, 1e-300, np.nan, -np.inf]])
+    with np.errstate(over="ignore"):
+        expected = values.astype(np.float16)
+    np.testing.assert_array_equal(tensor.from_numpy(values).as_type("float16").numpy(), expected)
