@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -11,8 +12,13 @@ from singa_like.device.scope import Scope, current, scoped
 from singa_like.layer import Layer
 from singa_like.tensor import Tensor
 
-# Whether a training step is over when the method returns.
-_STEP_METHODS = {"forward": False, "loss": False, "optim": True, "train_one_batch": True}
+# Whether each begins a training step, and whether it ends one.
+_STEP_METHODS = {
+    "forward": (True, False),
+    "loss": (False, False),
+    "optim": (False, True),
+    "train_one_batch": (True, True),
+}
 
 
 class Module(Layer):
@@ -25,31 +31,38 @@ class Module(Layer):
     """
 
     optimizer: Any = None
-    graph_mode = True
-    sequential = False
+    _uses_graph = True
+    _is_sequential = False
+    _inherited_mode = True
+    """For when it has no mode of its own and is not called by another Module."""
+    _constants: tuple[int, set[int]] = (-1, set())
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        for name, ends_step in _STEP_METHODS.items():
-            method = getattr(cls, name, None)
-            if callable(method) and not hasattr(method, "ends_step"):
-                setattr(cls, name, _as_part_of_step(method, ends_step))
+        for name in _STEP_METHODS:
+            method = inspect.getattr_static(cls, name, None)
+            if inspect.isfunction(method) and not hasattr(method, "ends_step"):
+                setattr(cls, name, _as_part_of_step(method, name))
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         if current.scope.in_module:
             return super().__call__(*inputs, **options)
         if self.training and hasattr(self, "train_one_batch"):
             return self.train_one_batch(*inputs, **options)
+        self._begin_step()
         return self._outermost(super().__call__, False, inputs, options)
 
     @property
     def training(self) -> bool:
         """True at first. Inside another Module, this follows that one until it is set."""
-        return super().training if current.scope.in_module else self._mode is not False
+        if self._mode is None and not current.scope.in_module:
+            return self._inherited_mode
+        return super().training
 
     @training.setter
     def training(self, mode: bool) -> None:
         self._mode = bool(mode)
+        self._pass_down(self._mode)
 
     def train(self, mode: bool = True) -> Self:
         """Also sets `autograd.training`."""
@@ -58,7 +71,7 @@ class Module(Layer):
 
     def graph(self, mode: bool = True, sequential: bool = False) -> None:
         """`sequential` keeps kernels in the order recorded, at some cost in memory."""
-        self.graph_mode, self.sequential = mode, sequential
+        self._uses_graph, self._is_sequential = mode, sequential
 
     def on_device(self, device: Device) -> None:
         for _, tensor in self._tensors():
@@ -77,19 +90,38 @@ class Module(Layer):
         """Makes the weights from the shapes of `inputs`, without waiting for the first call."""
         self.graph(use_graph, sequential)
         layers = [part for _, part in self._parts() if isinstance(part, Layer)]
-        modes = {layer: layer._mode for layer in layers}
+        modes = {layer: layer._mode for layer in (self, *layers)}
         try:
             # In evaluation mode throughout, so that no statistic moves and nothing is drawn.
-            for layer in (self, *layers):
+            for layer in modes:
                 layer._mode = None
             with scoped(buffering=True, training=False, gradients=False, in_module=True):
                 super().__call__(*([inputs] if isinstance(inputs, Tensor) else inputs))
         finally:
             for layer, mode in modes.items():
                 layer._mode = mode
-            self.train(is_train)
+        # One with no mode of its own goes on following any Module that it is part of.
+        self.train(is_train)
+        self._mode = None if modes[self] is None else is_train
         # Nothing holds the result, so there is nothing to compute.
         current.scope.flush()
+
+    def _pass_down(self, mode: bool) -> None:
+        for part in (self, *(part for _, part in self._parts())):
+            if isinstance(part, Module):
+                part._inherited_mode = mode
+
+    def _parameter_ids(self) -> set[int]:
+        """Searched for again only if a parameter has been made since."""
+        if self._constants[0] != Tensor._parameters_made:
+            self._constants = Tensor._parameters_made, {id(t) for _, t in self._tensors()}
+        return self._constants[1]
+
+    def _begin_step(self) -> None:
+        """Run what earlier steps left, so that steps neither pile up nor fail together."""
+        for recording in list(current.scope.recordings.values()):
+            if recording.has_backward or (recording.has_checks and id(self) in recording.callers):
+                recording.flush()
 
     def _outermost(
         self, function: Callable[..., Any], ends_step: bool, args: Sequence[Any], options: Any
@@ -98,13 +130,14 @@ class Module(Layer):
         before = scope.buffering, scope.training, scope.constants
         scope.layers.append(self)
         try:
-            scope.buffering, scope.training, scope.in_module = self.graph_mode, training, True
+            scope.buffering, scope.training, scope.in_module = self._uses_graph, training, True
             if not training:
-                scope.constants = {id(tensor) for _, tensor in self._tensors()}
+                scope.constants = self._parameter_ids()
             result = function(*args, **options)
             for recording in scope.recordings.values():
-                recording.sequential = self.sequential
-            if ends_step or not training:
+                recording.sequential = self._is_sequential
+                recording.callers.add(id(self))
+            if ends_step or not training or scope.gradients is False:
                 scope.flush()
         except KeyboardInterrupt as interrupt:
             for recording in list(scope.recordings.values()):
@@ -119,14 +152,23 @@ class Module(Layer):
         return result
 
 
-def _as_part_of_step(method: Callable[..., Any], ends_step: bool) -> Callable[..., Any]:
+def _as_part_of_step(method: Callable[..., Any], name: str) -> Callable[..., Any]:
+    begins_step, ends_step = _STEP_METHODS[name]
+
     @functools.wraps(method)
     def wrapper(self: Module, *args: Any, **options: Any) -> Any:
-        if not current.scope.in_module:
+        scope = current.scope
+        if not scope.in_module:
+            if begins_step:
+                self._begin_step()
             return self._outermost(wrapper, ends_step, (self, *args), options)
-        if not self._is_initialized and method.__name__ == "forward":
-            self._build_now(self.initialize, *args, **options)
-        return method(self, *args, **options)
+        surrounding, scope.training = scope.training, self.training
+        try:
+            if not self._is_initialized and name == "forward":
+                self._build_now(self.initialize, *args, **options)
+            return method(self, *args, **options)
+        finally:
+            scope.training = surrounding
 
     wrapper.ends_step = ends_step  # type: ignore[attr-defined]
     return wrapper

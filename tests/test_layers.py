@@ -157,3 +157,25 @@ def test_a_copy_is_equal_and_independent(graph, duplicate):
 def test_misuse_raises(graph, action, error, message):
     with pytest.raises(error, match=message):
         action()
+
+
+def test_a_weight_assigned_before_the_first_call_is_kept():
+    linear = layer.Linear(2)
+    linear.W = given = tensor.Tensor(data=np.eye(2), stores_grad=True)
+    assert linear(tensor.Tensor(data=[[1.0, 2.0]])).numpy().tolist() == [[1, 2]]
+    assert linear.W is given
+
+
+def test_parameters_can_be_swapped():
+    norm = layer.LayerNorm(2)
+    norm.set_params({"scale": norm.bias, "bias": norm.scale})
+    assert (norm.scale.numpy().tolist(), norm.bias.numpy().tolist()) == ([0, 0], [1, 1])
+
+
+def test_sizes_may_be_named_but_not_given_twice():
+    assert layer.Conv2d(3, 8, kernel_size=1).W.shape == (8, 3, 1, 1)
+    assert layer.Linear(in_features=3, out_features=2).W.shape == (3, 2)
+    with pytest.raises(TypeError, match="both by position and by name"):
+        layer.Conv2d(3, 8, 3, 1, stride=2)
+    with pytest.raises(TypeError, match="no argument 'groups'"):
+        layer.Conv2d(8, 3, groups=2)

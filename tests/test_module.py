@@ -56,7 +56,7 @@ def test_compile_makes_the_weights_and_moves_no_statistic(graph):
     states = net.get_states()
     assert states["inner.layers.0.W"].shape == (6, 5)
     assert not states["inner.layers.1.running_mean"].numpy().any()
-    assert (net.training, autograd.training, net.graph_mode) == (True, True, graph)
+    assert (net.training, autograd.training, net._uses_graph) == (True, True, graph)
 
 
 def test_a_call_runs_under_its_own_modules_mode(graph):

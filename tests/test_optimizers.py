@@ -102,3 +102,10 @@ def test_a_deep_copy_of_a_model_trains_on_with_its_optimizers_state(graph):
 def test_misuse_raises(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+def test_an_assigned_hyperparameter_is_checked_too():
+    with pytest.raises(TypeError, match="lr must be a number"):
+        opt.SGD().lr = None
+    with pytest.raises(ValueError, match="beta_1"):
+        opt.Adam().beta_1 = 1

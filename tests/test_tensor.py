@@ -176,3 +176,27 @@ def test_what_backward_saved_does_not_change(graph):
     x[0] = 9
     x *= 2
     assert_same(autograd.grad(y, [w])[0], expected)
+
+
+@pytest.mark.parametrize(
+    "write", [lambda row: row.set_value(0), lambda row: row.data.uniform(0, 1)]
+)
+def test_filling_a_selection_is_refused(write):
+    with pytest.raises(TypeError, match="came from indexing"):
+        write(tensor.ones((2, 3))[0])
+
+
+def test_numpy_functions_take_tensors():
+    t = tensor.arange(4)
+    assert (np.mean(t), np.concatenate([t, t]).size) == (1.5, 8)
+
+
+def test_a_list_of_tensors_cannot_lose_its_gradients_silently():
+    w = tensor.Tensor(requires_grad=True)
+    with pytest.raises(TypeError, match="stack"):
+        tensor.ones((2,)) * [w, w]
+
+
+def test_a_masked_class_without_weight_adds_nothing_to_the_loss(graph):
+    logits = tensor.Tensor(data=[[1, -np.inf]])
+    assert float(autograd.softmax_cross_entropy(logits, np.array([[1.0, 0.0]]))) == 0

@@ -1,6 +1,8 @@
 """Losses. Each has shape (1,), and refuses targets that would fit only by broadcasting."""
 
-from singa_like.autograd.functions import log_softmax
+import math
+
+from singa_like.autograd.functions import log_softmax, where
 from singa_like.ops.loss import negative_log_likelihood
 from singa_like.tensor import Tensor, square
 from singa_like.tensor.axes import reshaped
@@ -22,7 +24,7 @@ def softmax_cross_entropy(x: Tensor, t: Tensor) -> Tensor:
             "and the targets (batch,), (batch, 1) or (batch, classes)"
         )
     if t.shape == x.shape and (x.shape[-1] > 1 or t.dtype.kind == "f"):
-        return _mean(-(t * log_softmax(x)).sum(-1))
+        return _mean(-(t * _finite_unless_weighted(log_softmax(x), t)).sum(-1))
     labels = checked_indices(t, 0, x.shape[-1], "softmax_cross_entropy: a label")
     return apply(negative_log_likelihood, x, reshaped(labels, batch))
 
@@ -34,6 +36,11 @@ def mse_loss(x: Tensor, t: Tensor) -> Tensor:
     if t.shape != x.shape:
         raise ValueError(f"mse_loss({x._type}, {t._type}): the shapes must be equal")
     return _mean(square(x - t))
+
+
+def _finite_unless_weighted(logs: Tensor, weights: Tensor) -> Tensor:
+    """A class with a logit of minus infinity, and no weight, adds nothing."""
+    return where(0, logs, (weights == 0) & (logs == -math.inf))
 
 
 def _mean(losses: Tensor) -> Tensor:

@@ -1,10 +1,13 @@
 """Dependencies between stages, kept acyclic while stages merge."""
 
 import heapq
+import itertools
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 
 from singa_like.compiler.stages import Stage
 from singa_like.ir.kernel import Buffer
+
+_LONGEST_WALK = 256
 
 
 class Dag:
@@ -16,11 +19,17 @@ class Dag:
         self.rank = list(range(len(stages)))
         self._merged_into = list(range(len(stages)))
         last_writer: dict[Buffer, int] = {}
+        readers: dict[Buffer, list[int]] = {}
         for vertex, stage in enumerate(stages):
             for buffer in (*stage.reads, *stage.writes):
                 if buffer in last_writer:
                     self._connect(last_writer[buffer], vertex)
-            last_writer.update(dict.fromkeys(stage.writes, vertex))
+            for buffer in stage.writes:
+                last_writer[buffer] = vertex
+                for reader in readers.pop(buffer, ()):
+                    self._connect(reader, vertex)
+            for buffer in stage.reads:
+                readers.setdefault(buffer, []).append(vertex)
 
     def find(self, vertex: int) -> int:
         """The vertex that `vertex` is now part of."""
@@ -39,8 +48,13 @@ class Dag:
         return True
 
     def between(self, early: int, late: int, most: int) -> list[int] | None:
-        """The vertices that must run between the two, in order; None if more than `most`."""
-        onward = set(self._reached(early, late, self.after))
+        """The vertices that must run between the two, in order; None if more than `most`.
+
+        Two that are very far apart count as having more, which keeps planning linear.
+        """
+        onward = set(itertools.islice(self._reached(early, late, self.after), _LONGEST_WALK))
+        if len(onward) == _LONGEST_WALK:
+            return None
         found, unvisited = set[int](), [late]
         while unvisited and len(found) <= most:
             new = (self.before[unvisited.pop()] & onward) - found

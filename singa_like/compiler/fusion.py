@@ -84,7 +84,7 @@ def _without_dead_stores(stages: list[Stage], outputs: Collection[Buffer]) -> li
             body = Body()
             stores = tuple(body.absorb(stage.nest._replace(stores=live)))
             reduced = stage.nest.reduced if any(s.combine for s in stores) else frozenset()
-            nest = Nest(stage.nest.extents, tuple(body.steps), stores, reduced)
+            nest = stage.nest._replace(body=tuple(body.steps), stores=stores, reduced=reduced)
             stage = NestStage(stage.name, nest)  # noqa: PLW2901
         needed.update(stage.reads)
         kept.append(stage)

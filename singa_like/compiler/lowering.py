@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from singa_like.compiler.layout import natural_order, requested_orders
@@ -13,7 +14,15 @@ from singa_like.ir.kernel import Body, Buffer, Nest, Store, axes_used
 from singa_like.ir.types import Shape, TensorType, axis_order, dense_strides, is_dense
 from singa_like.ops.base import Coordinates, Pointwise, View
 from singa_like.ops.indexing import Scatter, safe_row
-from singa_like.ops.movement import concatenate, constant, row_major
+from singa_like.ops.movement import (
+    WriteSlice,
+    concatenate,
+    constant,
+    row_major,
+    slice_,
+    within_whole,
+    write_slice,
+)
 from singa_like.ops.reduction import Reduce
 from singa_like.ops.window import unfold
 
@@ -146,6 +155,7 @@ class Lowering:
         self.placed = dict(zip(graph.inputs, self.inputs, strict=True))
         self._input_buffers = {placement.buffer for placement in self.inputs}
         self._rules = rules
+        self._reads_to_come = Counter([*graph.outputs, *(a for n in graph.nodes for a in n.args)])
         self._recent: dict[tuple[Node, Shape | None], tuple[int, Placement | None]] = {}
         kept = {
             graph.outputs[output]: axis_order(input_strides[source])
@@ -224,6 +234,8 @@ class Lowering:
     def lower(self, node: Node) -> None:
         """Add the stages that give `node` memory of its own."""
         self.placed[node] = self._lower(node)
+        if node.op is slice_ and node.size < node.args[0].size:
+            self._reads_to_come[node.args[0]] -= 1
 
     def _lower(self, node: Node) -> Placement:
         if node.op in self._rules:
@@ -234,6 +246,8 @@ class Lowering:
             return self._reduce(node, node.op)
         if isinstance(node.op, Scatter):
             return self._scatter(node, node.op)
+        if node.op is write_slice:
+            return self._write_slice(node)
         if node.op is concatenate:
             return self._concatenate(node)
         operands = [self.placed.get(arg) or self.compute(arg, None) for arg in node.args]
@@ -263,12 +277,26 @@ class Lowering:
 
     def _scatter(self, node: Node, op: Scatter) -> Placement:
         table, rows, updates = node.args
-        result = self.compute(table, tuple(range(table.ndim)))
+        result = self._to_update(node)
         nest = self.nest(updates.shape)
         row = safe_row(nest, nest.read(rows, nest.at[: rows.ndim]), table.shape[0])
         nest.store(result, (row, *nest.at[rows.ndim :]), nest.read(updates, nest.at), op.combine)
         nest.finish(op.name, reduced=range(rows.ndim), scatters=True)
         return result
+
+    def _write_slice(self, node: Node) -> Placement:
+        _, part, start = node.args
+        result, nest = self._to_update(node), self.nest(part.shape)
+        at = within_whole(nest, nest.at, part.shape, node.shape, start, node.attrs)
+        nest.store(result, at, nest.read(part, nest.at), "add" if node.attrs["adds"] else None)
+        nest.finish(node.op.name, scatters=True)
+        return result
+
+    def _to_update(self, node: Node) -> Placement:
+        """Memory that holds the first operand: its own, if it is an earlier link of this chain."""
+        base = node.args[0]
+        is_link = isinstance(base.op, Scatter | WriteSlice) and self._reads_to_come[base] == 1
+        return self.placed[base] if is_link else self.compute(base, tuple(range(base.ndim)))
 
     def _concatenate(self, node: Node) -> Placement:
         parts = [(part, self.nest(part.shape)) for part in node.args if part.size]

@@ -10,11 +10,21 @@ from singa_like.ir.kernel import bit_pattern, identity_of
 from singa_like.ir.verify import verify
 from singa_like.ops.base import View
 from singa_like.ops.composite import expand_all
-from singa_like.ops.elementwise import Elementwise, cast, div, mul
+from singa_like.ops.elementwise import Elementwise, add, cast, div, mul
 from singa_like.ops.indexing import Scatter
 from singa_like.ops.linalg import contract
-from singa_like.ops.movement import broadcast, constant, full, reshape, transpose
+from singa_like.ops.movement import (
+    broadcast,
+    constant,
+    full,
+    reshape,
+    set_slice,
+    transpose,
+    write_slice,
+)
 from singa_like.ops.reduction import Reduce, sum_
+
+_SMALL_SLICE = 8
 
 
 def optimize(graph: Graph, decompose: Callable[[Node], Graph | None]) -> Graph:
@@ -98,4 +108,16 @@ def _compose_views(node: Node) -> Node | None:
     return node.op(inner.args[0], shape=node.shape)
 
 
-_RULES = (_skip_empty_work, _fold_constants, _drop_identities, _compose_views)
+def _write_small_slices(node: Node) -> Node | None:
+    """So that filling a sequence step by step, or the gradient of reading one so, is linear."""
+    if node.op is set_slice and 0 < _SMALL_SLICE * node.args[1].size <= node.size:
+        return write_slice(*node.args, **node.attrs, adds=False)
+    for total, padded in (node.args, node.args[::-1]) if node.op is add else ():
+        if padded.op is write_slice and total.type == padded.type:
+            under, *rest = padded.args
+            if under.op is constant and under.attrs["value"] == 0:
+                return write_slice(total, *rest, **{**padded.attrs, "adds": True})
+    return None
+
+
+_RULES = (_skip_empty_work, _write_small_slices, _fold_constants, _drop_identities, _compose_views)

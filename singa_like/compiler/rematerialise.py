@@ -16,8 +16,9 @@ _LARGE_PEAK_BYTES = 256 << 20
 _TIME_ALLOWED = 0.12
 _FLOPS_PER_BYTE = 16
 """How much arithmetic takes as long as moving a byte."""
-_SMALL_SHARE = 1 / 512
-"""A buffer under this share of the peak is simply kept."""
+_SMALL_BYTES = 64 << 10
+"""A buffer smaller than this is simply kept."""
+_MOST_TRIALS = 128
 
 
 def rematerialise(stages: list[Stage], external: Collection[Buffer]) -> list[Stage]:
@@ -29,12 +30,15 @@ def rematerialise(stages: list[Stage], external: Collection[Buffer]) -> list[Sta
         return stages
     dropped: set[Buffer] = set()
     peak, allowed = program.peak, _TIME_ALLOWED * sum(map(program.cost, stages))
-    for buffer in program.candidates():
-        order = list(program.order(dropped | {buffer}))
+    candidates = program.candidates()
+    # Each trial walks the whole program, so a long one tries several candidates at once.
+    count = 1 + len(candidates) * len(stages) // (_MOST_TRIALS * 2048)
+    for start in range(0, len(candidates), count):
+        trial = dropped.union(candidates[start : start + count])
+        order = list(program.order(trial))
         extra = sum(program.cost(stage) for stage, is_copy in order if is_copy)
         if extra <= allowed and (lower := max(program.live_bytes(order))) < peak:
-            peak = lower
-            dropped.add(buffer)
+            peak, dropped = lower, trial
     return list(_with_new_buffers(program.order(dropped)))
 
 
@@ -43,6 +47,7 @@ class _Program:
         self.stages, self.external = stages, external
         self.writers: dict[Buffer, list[Stage]] = defaultdict(list)
         self.readers: dict[Buffer, list[Stage]] = defaultdict(list)
+        self.positions = {stage: position for position, stage in enumerate(stages)}
         self.last_read: dict[Buffer, int] = {}
         for position, stage in enumerate(stages):
             for buffer in stage.writes:
@@ -85,9 +90,9 @@ class _Program:
         writers = self.writers.get(buffer, ())
         if buffer in self.external or len(writers) != 1 or len(writers[0].writes) != 1:
             return False
-        return writers[0].can_repeat and (
-            writers[0].private or buffer.nbytes > _SMALL_SHARE * self.peak
-        )
+        if any(len(self.writers.get(source, ())) > 1 for source in writers[0].reads):
+            return False  # That may have been written again since.
+        return writers[0].can_repeat and (writers[0].private or buffer.nbytes > _SMALL_BYTES)
 
     def candidates(self) -> list[Buffer]:
         def cost_per_byte(buffer: Buffer) -> float:
@@ -108,7 +113,7 @@ class _Program:
                 remade.add(needed)
                 found += self.writers[needed]
                 unvisited += found[-1].reads
-        return sorted(found, key=self.stages.index)
+        return sorted(found, key=self.positions.__getitem__)
 
     def order(self, dropped: set[Buffer]) -> Iterator[tuple[Stage, bool]]:
         """The stages, with those that are run a second time marked."""

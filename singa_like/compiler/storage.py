@@ -6,7 +6,7 @@ from singa_like.ir.graph import Graph, Node
 from singa_like.ops.base import Pointwise, View
 from singa_like.ops.elementwise import Elementwise
 from singa_like.ops.indexing import take
-from singa_like.ops.movement import broadcast, row_major
+from singa_like.ops.movement import broadcast, reshape, row_major, slice_, write_slice
 
 # Recomputing a formula of up to this cost is quicker than keeping its value in memory.
 _RECOMPUTE_COST = 12
@@ -35,6 +35,8 @@ class _Formula(NamedTuple):
 def stored_nodes(graph: Graph) -> set[Node]:
     stored = {node for node in graph.nodes if not isinstance(node.op, Pointwise)}
     stored.update(graph.inputs, graph.outputs, graph.checks)
+    # A slice of what is about to be written in place must be copied out first.
+    stored.update(n for n in graph.nodes if n.op is slice_ and n.args[0].op is write_slice)
     users: dict[Node, list[Node]] = {node: [] for node in (*graph.inputs, *graph.nodes)}
     for node in graph.nodes:
         for arg in node.args:
@@ -89,7 +91,13 @@ def _formula(node: Node, operands: list[_Formula]) -> _Formula:
     formula = _Formula(parts, sources, 1 + max((operand.depth for operand in operands), default=0))
     if isinstance(node.op, Elementwise) or not node.args:
         return formula
-    return formula._replace(parts={node: (formula.cost, formula.length)})
+    # Each of a reshape's axes may hold a copy of the index above it, divided differently.
+    divides = node.op is reshape and _long_axes(node) != _long_axes(node.args[0])
+    return formula._replace(parts={node: (formula.cost, formula.length * (2 if divides else 1))})
+
+
+def _long_axes(node: Node) -> list[int]:
+    return [extent for extent in node.shape if extent > 1]
 
 
 def _stays_inline(

@@ -39,6 +39,10 @@ class Device:
     def __repr__(self) -> str:
         return "Device(cpu)"
 
+    def __reduce__(self) -> str:
+        """A copy of a model stays on the CPU."""
+        return "cpu"
+
     def id(self) -> int:
         return -1
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
+from singa_like.backends.cpu._native import is_exclusive
 from singa_like.backends.cpu.plan import CheckFailedError, Plan, Run
 from singa_like.device.signature import Signature
 from singa_like.ir.graph import Graph, Node, placeholder
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from singa_like.device.device import Device
 
 _MOST_OPERATIONS = 8192
+_MOST_HELD_BYTES = 128 << 20
 _MOST_TRIE_ENTRIES = 1 << 17
 
 
@@ -82,7 +84,10 @@ class Trie:
 
 class Recording:
     def __init__(self, device: Device, registry: dict[object, Recording]) -> None:
-        self.sequential = False
+        self.sequential = self.has_backward = False
+        self.callers: set[int] = set()
+        """The ids of the Modules that have recorded here."""
+        self._unchecked_bytes = 0
         self._operations = 0
         self._device, self._registry = device, registry
         self._lock = threading.RLock()
@@ -96,12 +101,16 @@ class Recording:
         self._updated: dict[int, tuple[weakref.ref[Holder], int]] = {}
         self._counters: list[tuple[object, str, object]] = []
 
+    @property
+    def has_checks(self) -> bool:
+        return bool(self._checks)
+
     def record(self, signature: Signature, values: Sequence[Value]) -> list[Pending] | None:
         """None if this has been flushed: by another thread, or because it is full."""
         numbers, count = self._input_numbers, len(self._arrays)
         # An operand is known by its node, its number as an input or, the first time, its strides.
         key: list[Any] = [signature]
-        arrays = []
+        arrays, nbytes = [], 0
         try:
             for value in values:
                 if type(value) is Pending:
@@ -114,17 +123,21 @@ class Recording:
                 if number == count:
                     count += 1
                     arrays.append(value)
+                    nbytes += value.nbytes  # type: ignore[union-attr]
                     key.append(value.strides)  # type: ignore[union-attr]
                 else:
                     key.append(number)
             with self._lock:
-                if self._operations == _MOST_OPERATIONS:
+                if self._operations == _MOST_OPERATIONS or (
+                    self._unchecked_bytes > _MOST_HELD_BYTES and self._holds_too_much()
+                ):
                     self.flush()
                 if not self._is_open:
                     return None
                 path = tuple(key)
                 place = self._place = self._place.next.get(path) or self._extend(path)
                 self._operations += 1
+                self._unchecked_bytes += nbytes
                 self._arrays += arrays  # type: ignore[arg-type]
                 self._inputs += place.inputs
                 results = list(map(Pending, place.results, repeat(self)))
@@ -197,6 +210,12 @@ class Recording:
             for pending in filter(None, (result() for result in self._results)):
                 pending.failure, pending.recording = repr(cause), None
             self._close()
+
+    def _holds_too_much(self) -> bool:
+        """Of inputs that the program has let go of, such as past batches."""
+        self._unchecked_bytes, arrays = 0, self._arrays
+        held = sum(arrays[n].nbytes for n in range(len(arrays)) if is_exclusive(arrays, n))
+        return held > _MOST_HELD_BYTES
 
     def _holds(self, holder: Holder) -> bool:
         return type(holder._value) is Pending and holder._value.recording is self

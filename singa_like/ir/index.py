@@ -143,7 +143,9 @@ def _recombine(index: Index) -> Index:
         if atom.kind == MOD:
             remainder = atom.of - atom.of // atom.by * atom.by
             joined = index + (remainder - Index(((atom, 1),))) * weight
-            if _divisions(joined) < _divisions(index):
+            # A form with a wider range would grow with each view built on it, and overflow.
+            is_as_tight = joined.high - joined.low <= index.high - index.low
+            if is_as_tight and _divisions(joined) < _divisions(index):
                 return _recombine(joined)
     return index
 

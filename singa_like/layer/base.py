@@ -23,9 +23,13 @@ class Layer:
     state_names: ClassVar[Sequence[str]] = ()
     """Attributes that are saved with the parameters but not trained."""
 
+    weight_names: ClassVar[Sequence[str]] = ()
+    """Attributes that `initialize` makes, but that keep any value assigned before it."""
+
     _mode: bool | None = None
     _is_initialized = False
-    _is_registered = False
+    _roots: Sequence[weakref.ref[Layer]] = ()
+    """The outermost layers that it has been called under."""
     _adopted: Sequence[weakref.ref[Layer]] = ()
     _unnamed = True
 
@@ -48,7 +52,7 @@ class Layer:
         finally:
             scope.layers.pop()
             scope.training = surrounding
-        if not self._is_registered:
+        if weakref.ref(scope.layers[0] if scope.layers else self) not in self._roots:
             self._register_with(scope.layers)
         return result
 
@@ -87,12 +91,21 @@ class Layer:
         _set_all("set_states", dict(self._tensors()), values)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k not in ("_adopted", "_is_registered")}
+        if any(ref() is not None for ref in self._adopted):
+            raise TypeError(
+                f"this {type(self).__name__} cannot be copied: it calls layers that no attribute "
+                "holds, which the copy would share. Keep them in attributes, or copy get_states()"
+            )
+        return {
+            k: v for k, v in vars(self).items() if k not in ("_adopted", "_roots", "_constants")
+        }
 
     def _build_now(self, build: Callable[..., None], *args: Any, **options: Any) -> None:
+        given = {name: vars(self)[name] for name in self.weight_names if name in vars(self)}
         # Never buffered, so that the first step's graph is the same as the second's.
         with scoped(buffering=False, gradients=False):
             build(*args, **options)
+        vars(self).update(given)
         self._is_initialized = True
         constants = current.scope.constants
         if isinstance(constants, set):
@@ -100,10 +113,11 @@ class Layer:
 
     def _register_with(self, callers: Sequence[Layer]) -> None:
         """Make sure that a checkpoint of the outermost caller holds this layer's state."""
-        self._is_registered = True
+        roots = [ref for ref in self._roots if ref() is not None]
+        self._roots = [*roots, weakref.ref(callers[0] if callers else self)]
         if not callers:
             self._name_tensors()
-        elif any(True for _ in self._tensors()):
+        elif self not in callers and any(True for _ in self._tensors()):
             holders = (callers[-1], callers[0])
             if not any(part is self for holder in holders for _, part in holder._parts()):
                 # Weakly, so that a layer made anew in each call does not pile up.
@@ -183,5 +197,6 @@ def _set_all(
     if faults:
         hint = "" if targets else " (weights are made by the first call, or by compile)"
         raise ValueError(f"{action}: {'; '.join(faults)}{hint}")
-    for name, value in values.items():
+    # Detached first, as a value may itself be one of the targets.
+    for name, value in [(n, v.detach() if isinstance(v, Tensor) else v) for n, v in values.items()]:
         targets[name].copy_from(value)

@@ -6,7 +6,7 @@ from typing import Any
 from singa_like import autograd
 from singa_like.autograd.network import Sizes
 from singa_like.layer.base import Layer, parameter
-from singa_like.layer.sizes import positive, require_axes
+from singa_like.layer.sizes import in_order, positive, require_axes
 from singa_like.ops.convolution import filter_order
 from singa_like.tensor import Tensor
 
@@ -17,27 +17,36 @@ class Conv2d(Layer):
     `W` is (out, in / group, height, width). Four paddings are top, bottom, left and right.
     """
 
+    weight_names = ("W", "b")
     W: Tensor
     b: Tensor | None
 
     def __init__(
         self,
         *sizes: Any,
-        stride: Sizes = 1,
-        padding: Sizes = 0,
+        stride: Sizes | None = None,
+        padding: Sizes | None = None,
         dilation: Sizes = 1,
         group: int = 1,
         bias: bool = True,
         pad_mode: str = "NOTSET",
         activation: str = "NOTSET",
+        **named: Any,
     ) -> None:
+        sizes += in_order(
+            "Conv2d", named, "in_channels", "out_channels", "nb_kernels", "kernel_size"
+        )
         if not 2 <= len(sizes) <= 5:
             raise TypeError(f"Conv2d takes (out, kernel) or (in, out, kernel, ...), not {sizes}")
         if activation not in ("NOTSET", "RELU"):
             raise ValueError(f"Conv2d: the activation must be NOTSET or RELU, not {activation!r}")
         inputs, outputs, kernel, *rest = (None, *sizes) if len(sizes) == 2 else sizes
-        self.stride = rest[0] if rest else stride
-        self.padding = rest[1] if len(rest) == 2 else padding
+        if any(keyword is not None for keyword in (stride, padding)[: len(rest)]):
+            raise TypeError("Conv2d: the stride or padding is given both by position and by name")
+        stride = rest[0] if rest else stride
+        padding = rest[1] if len(rest) == 2 else padding
+        self.stride = 1 if stride is None else stride
+        self.padding = 0 if padding is None else padding
         self.out_channels, self.group = positive("Conv2d", (outputs, group))
         kernel = positive("Conv2d", kernel)
         self.kernel_size = kernel * 2 if len(kernel) == 1 else kernel

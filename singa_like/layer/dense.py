@@ -4,17 +4,19 @@ import math
 
 from singa_like import autograd
 from singa_like.layer.base import Layer, parameter
-from singa_like.layer.sizes import positive, require_axes
+from singa_like.layer.sizes import in_order, positive, require_axes
 from singa_like.tensor import Tensor
 
 
 class Linear(Layer):
     """`Linear(out)` or `Linear(in, out)`, over the last axis. `W` is (in, out)."""
 
+    weight_names = ("W", "b")
     W: Tensor
     b: Tensor | None
 
-    def __init__(self, *sizes: int, bias: bool = True) -> None:
+    def __init__(self, *positional: int, bias: bool = True, **named: int) -> None:
+        sizes = positional + in_order("Linear", named, "in_features", "out_features")
         if len(sizes) in (2, 3) and isinstance(sizes[-1], bool):
             bias, sizes = bool(sizes[-1]), sizes[:-1]
         if len(sizes) not in (1, 2):

@@ -10,6 +10,7 @@ class BatchNorm2d(Layer):
     """Normalises each channel. `momentum` weighs the old running statistics, as in ONNX."""
 
     state_names = ("running_mean", "running_var")
+    weight_names = ("scale", "bias", *state_names)
 
     def __init__(self, channels: int | None = None, momentum: float = 0.9) -> None:
         if isinstance(channels, float):  # Later SINGA releases put the momentum first.
@@ -33,6 +34,8 @@ class BatchNorm2d(Layer):
 
 class LayerNorm(Layer):
     """Normalises over the last axis."""
+
+    weight_names = ("scale", "bias")
 
     def __init__(self, width: int | None = None, eps: float = 1e-5) -> None:
         self.eps = eps

@@ -1,6 +1,7 @@
 """Checks of what layers are given."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from singa_like.ir.types import Shape, as_integers
 from singa_like.tensor import Tensor
@@ -12,6 +13,13 @@ def positive(layer: str, sizes: int | Sequence[int]) -> Shape:
     if min(found, default=0) < 1:
         raise ValueError(f"{layer}: sizes must be positive, not {sizes}")
     return found
+
+
+def in_order(layer: str, named: Mapping[str, Any], *names: str) -> tuple[Any, ...]:
+    """The sizes that were given by keyword."""
+    for unknown in named.keys() - names:
+        raise TypeError(f"{layer} has no argument {unknown!r}")
+    return tuple(named[name] for name in names if name in named)
 
 
 def require_axes(layer: str, x: Tensor, count: int, *, exactly: bool = False) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 
 from singa_like.ir.graph import Node, Op
 from singa_like.ir.index import VALUE, Index
-from singa_like.ir.types import BOOL, INT64, Array, TensorType
+from singa_like.ir.types import BOOL, FLOAT32, FLOAT64, INT64, Array, TensorType
 from singa_like.ops.base import (
     Coordinates,
     Gradients,
@@ -18,9 +18,11 @@ from singa_like.ops.base import (
     require_same_dtype,
     require_shape,
 )
-from singa_like.ops.elementwise import equal, where
+from singa_like.ops.elementwise import equal, to, where
 from singa_like.ops.movement import full, iota, reshape
 from singa_like.ops.reduction import max_, min_
+
+_LONGEST_NARROW_SUM = 512
 
 
 class Take(Pointwise):
@@ -67,18 +69,35 @@ class Scatter(Structured):
             result[_clamped(rows, len(table))] = updates
         return result
 
+
+class SetRows(Scatter):
     def gradient(self, dy: Node, y: Node, table: Node, rows: Node, updates: Node) -> Gradients:
-        if self.combine:
-            return [dy, None, take(dy, rows)]
-        turns = iota(shape=rows.shape)
-        last_turn = set_rows(full(0, table.shape[:1], INT64), rows, turns)
-        survived = equal(take(last_turn, rows), turns)
+        survived = equal(_last_turns(rows, table.shape[0]), iota(shape=rows.shape))
         survived = reshape(survived, shape=rows.shape + (1,) * (table.ndim - 1))
         return [
             set_rows(dy, rows, full(0, updates.shape, dy.dtype)),
             None,
             where(survived, take(dy, rows), 0),
         ]
+
+
+class AddRows(Op):
+    """`table[rows] += updates`, unbuffered. Many updates of one row are summed in float64."""
+
+    def expand(self, table: Node, rows: Node, updates: Node) -> Node:
+        if table.dtype != FLOAT32 or rows.size <= _LONGEST_NARROW_SUM:
+            return scatter_add(table, rows, updates)
+        wide = to(updates, FLOAT64)
+        if table.size <= 2 * updates.size:
+            return to(scatter_add(to(table, FLOAT64), rows, wide), FLOAT32)
+        # A large table is not widened: each row's sum is made in the place of its last update.
+        flat = reshape(rows, shape=(rows.size,))
+        zeros = full(0, (rows.size, *table.shape[1:]), FLOAT64)
+        sums = scatter_add(zeros, _last_turns(rows, table.shape[0]), wide)
+        return scatter_add(table, flat, to(sums, FLOAT32))
+
+    def gradient(self, dy: Node, y: Node, table: Node, rows: Node, updates: Node) -> Gradients:
+        return [dy, None, take(dy, rows)]
 
 
 class OutOfRange(Op):
@@ -91,8 +110,9 @@ class OutOfRange(Op):
 
 
 take = Take("take")
-add_rows = Scatter("add_rows", "add")
-set_rows = Scatter("set_rows", None)
+scatter_add = Scatter("scatter_add", "add")
+add_rows = AddRows("add_rows")
+set_rows = SetRows("set_rows", None)
 out_of_range = OutOfRange("out_of_range")
 
 
@@ -103,6 +123,11 @@ def safe_row(reader: Reader, row: int, count: int) -> Index:
     from_end = body.apply("add", row, body.constant(count, INT64))
     row = body.apply("where", body.apply("less", row, zero, dtype=BOOL), from_end, row)
     return Index.of(VALUE, body.apply("minimum", body.apply("maximum", row, zero), last), count - 1)
+
+
+def _last_turns(rows: Node, count: int) -> Node:
+    """For each of `rows`, the position of the last that names the same row."""
+    return take(set_rows(full(0, (count,), INT64), rows, iota(shape=rows.shape)), rows)
 
 
 def _clamped(rows: Array, count: int) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from singa_like.ir.graph import Node, Op
+from singa_like.ir.graph import Attrs, Node, Op
 from singa_like.ir.index import Index, flatten, unflatten
 from singa_like.ir.types import (
     INT64,
@@ -145,11 +145,7 @@ class Slice(View):
 
     def source(self, reader: Reader, node: Node, at: Coordinates) -> Coordinates:
         x, start = node.args
-        axis, step = node.attrs["axis"], node.attrs["step"]
-        span = (node.shape[axis] - 1) * abs(step)
-        lowest = reader.offset(start, x.shape[axis] - 1 - span)
-        position = lowest + at[axis] * step + (span if step < 0 else 0)
-        return (*at[:axis], position, *at[axis + 1 :])
+        return within_whole(reader, at, node.shape, x.shape, start, node.attrs)
 
 
 class SetSlice(Pointwise):
@@ -171,10 +167,9 @@ class SetSlice(Pointwise):
     def gradient(
         self, dy: Node, y: Node, x: Node, part: Node, start: Node, *, axis: int, step: int
     ) -> Gradients:
-        return [
-            set_slice(dy, full(0, part.shape, dy.dtype), start, axis=axis, step=step),
-            slice_(dy, start, axis=axis, length=part.shape[axis], step=step),
-        ]
+        # The slice is taken first, so that the rest can be zeroed where it lies.
+        dpart = slice_(dy, start, axis=axis, length=part.shape[axis], step=step)
+        return [set_slice(dy, full(0, part.shape, dy.dtype), start, axis=axis, step=step), dpart]
 
     def element(self, reader: Reader, node: Node, at: Coordinates, guard: int | None) -> int:
         x, part, start = node.args
@@ -191,6 +186,18 @@ class SetSlice(Pointwise):
         if covered is None:
             return new
         return reader.body.apply("where", covered, new, reader.read(x, at, guard))
+
+
+class WriteSlice(Structured):
+    """`set_slice`, or with `adds` a `+=`, for a part so small that the rest is best left alone."""
+
+    def infer(self, x: TensorType, part: TensorType, start: TensorType, **attrs: int) -> TensorType:
+        return x
+
+    def reference(self, x: Array, part: Array, start: Array, *, adds: bool, **attrs: int) -> Array:
+        if adds:
+            part = part + slice_.reference(x, start, length=part.shape[attrs["axis"]], **attrs)
+        return set_slice.reference(x, part, start, **attrs)
 
 
 class Pad(Pointwise):
@@ -259,6 +266,7 @@ transpose = Transpose("transpose")
 broadcast = Broadcast("broadcast")
 slice_ = Slice("slice")
 set_slice = SetSlice("set_slice")
+write_slice = WriteSlice("write_slice")
 pad = Pad("pad")
 concatenate = Concatenate("concatenate")
 row_major = Hint("row_major")
@@ -276,6 +284,16 @@ def section(x: Node, axis: int, start: int, length: int, step: int = 1) -> Node:
     if length == x.shape[axis] and step == 1:
         return x
     return slice_(x, full(start, (), INT64), axis=axis, length=length, step=step)
+
+
+def within_whole(
+    reader: Reader, at: Coordinates, part: Shape, whole: Shape, start: Node, attrs: Attrs
+) -> Coordinates:
+    """Where element `at` of a slice lies in what it is cut from."""
+    axis, step = attrs["axis"], attrs["step"]
+    span = (part[axis] - 1) * abs(step)
+    lowest = reader.offset(start, whole[axis] - 1 - span)
+    return (*at[:axis], lowest + at[axis] * step + (span if step < 0 else 0), *at[axis + 1 :])
 
 
 def move_axis(x: Node, source: int, destination: int) -> Node:

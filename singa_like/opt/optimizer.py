@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,29 @@ class _State:
         self.steps = 0
 
 
+class Hyperparameter:
+    """An attribute that takes only numbers in `[0, limit)`."""
+
+    def __init__(self, limit: float = math.inf) -> None:
+        self._limit = limit
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, optimizer: Optimizer, owner: type) -> float:
+        if optimizer is None:
+            return self
+        return float(vars(optimizer)[self._name])
+
+    def __set__(self, optimizer: Optimizer, value: float) -> None:
+        subject = f"{type(optimizer).__name__}: {self._name}"
+        if not isinstance(value, int | float | np.number):
+            raise TypeError(f"{subject} must be a number, not {value!r}")
+        if not 0 <= value < self._limit:
+            raise ValueError(f"{subject} must be in [0, {self._limit}), not {value}")
+        vars(optimizer)[self._name] = value
+
+
 class Optimizer:
     """A subclass gives `numbers`, `slot_names` and `rule`.
 
@@ -37,16 +61,9 @@ class Optimizer:
     takes effect on the next step and compiles nothing.
     """
 
-    fractions: ClassVar[Sequence[str]] = ()
-    """The hyperparameters that must lie in [0, 1)."""
+    lr = Hyperparameter()
 
-    def __init__(self, lr: float, **others: float) -> None:
-        for name, value in {"lr": lr, **others}.items():
-            if not isinstance(value, int | float | np.number):
-                raise TypeError(f"{type(self).__name__}: {name} must be a number, not {value!r}")
-            if not value >= 0 or (name in self.fractions and value >= 1):
-                allowed = "in [0, 1)" if name in self.fractions else "at least 0"
-                raise ValueError(f"{type(self).__name__}: {name} must be {allowed}, not {value}")
+    def __init__(self, lr: float) -> None:
         self.lr = lr
         self.step_counter = 0
         self._states: dict[int, _State] = {}

@@ -6,11 +6,13 @@ import numpy as np
 
 from singa_like.ir.graph import Node
 from singa_like.ops.elementwise import absolute, sqrt, where
-from singa_like.opt.optimizer import Optimizer
+from singa_like.opt.optimizer import Hyperparameter, Optimizer
 
 
 class SGD(Optimizer):
     """`v = momentum * v + (1 - dampening) * g`, from zero; then `p -= lr * v`."""
+
+    momentum, dampening, weight_decay = Hyperparameter(), Hyperparameter(), Hyperparameter()
 
     def __init__(
         self,
@@ -20,7 +22,7 @@ class SGD(Optimizer):
         weight_decay: float = 0,
         nesterov: bool = False,
     ) -> None:
-        super().__init__(lr, momentum=momentum, dampening=dampening, weight_decay=weight_decay)
+        super().__init__(lr)
         if nesterov and (not momentum or dampening):
             raise ValueError("SGD: nesterov needs a momentum and no dampening")
         self.momentum, self.dampening = momentum, dampening
@@ -53,7 +55,8 @@ class SGD(Optimizer):
 class Adam(Optimizer):
     """With bias correction, and `epsilon` outside the root."""
 
-    fractions = ("beta_1", "beta_2")
+    beta_1, beta_2 = Hyperparameter(1), Hyperparameter(1)
+    epsilon, weight_decay = Hyperparameter(), Hyperparameter()
 
     def __init__(
         self,
@@ -63,9 +66,7 @@ class Adam(Optimizer):
         epsilon: float = 1e-8,
         weight_decay: float = 0,
     ) -> None:
-        super().__init__(
-            lr, beta_1=beta_1, beta_2=beta_2, epsilon=epsilon, weight_decay=weight_decay
-        )
+        super().__init__(lr)
         self.beta_1, self.beta_2 = beta_1, beta_2
         self.epsilon, self.weight_decay = epsilon, weight_decay
 

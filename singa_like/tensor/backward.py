@@ -26,6 +26,7 @@ def leaf_gradients(y: T, dy: T | None, *, retain_graph: bool = False) -> list[tu
     if device.defers([y._value, *seeds]):
         saved = [value for entry in tape.entries for value in entry.saved or ()]
         gradients: Sequence[Value] = device.record(tape.signature(bool(seeds)), saved + seeds)
+        device.recording().has_backward = True
         for entry in () if retain_graph else tape.entries:
             _release(entry)
     else:
@@ -59,7 +60,7 @@ class _Tape:
                 raise RuntimeError(
                     f"backward: the history of this {entry.name} result was released by an earlier "
                     "backward pass. Call detach() on a value that is carried from step to step, or "
-                    "pass retain_graph=True"
+                    "pass retain_graph=True. Update a weight by hand through its .data"
                 )
             for parent in entry.parents:
                 if type(parent) is Creator and parent not in found:

@@ -45,6 +45,8 @@ class TensorBase:
 
     _result_class: ClassVar[type[Any]]
     stores_grad: bool
+    _is_parameter = False
+    """Stays set when a parameter is frozen, so that its layer still lists it."""
 
     @property
     def shape(self) -> Shape:
@@ -142,7 +144,9 @@ def _note_on_tape(
     constants = None if scope.gradients else scope.constants
     wanted, bit = 0, 1
     for operand in operands:
-        if operand.requires_grad and not (constants and id(operand) in constants):
+        if operand.requires_grad and not (
+            constants and operand._is_parameter and id(operand) in constants
+        ):
             wanted += bit
         bit += bit
     pullback = signature.pullbacks.get(wanted) or signature.pullback(wanted)

@@ -72,6 +72,8 @@ def beside(value: Any, other: T) -> T:
         elif dtype == BOOL and not isinstance(value, bool):
             dtype = INT32
         return scalar(value, dtype, other)
+    if isinstance(value, list | tuple) and any(getattr(x, "requires_grad", False) for x in value):
+        raise TypeError("a list of Tensors would lose their gradients; join them with tensor.stack")
     array = as_array(value)
     if array.dtype.kind != "f":
         dtype = as_dtype(array.dtype)

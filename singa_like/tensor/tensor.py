@@ -44,8 +44,7 @@ class Tensor(Arithmetic):
     name: str | None = None
     grad: Tensor | None = None
     _stores_grad = False
-    _is_parameter = False
-    """Stays set when a parameter is frozen, so that its layer still lists it."""
+    _parameters_made = 0
     _is_selection = False
 
     def __init__(
@@ -84,6 +83,8 @@ class Tensor(Arithmetic):
         self._stores_grad = stores
         if stores:
             self._is_parameter, self.requires_grad, self.creator = True, True, None
+            self._is_selection = False
+            Tensor._parameters_made += 1
 
     @property
     def data(self) -> Tensor:
@@ -122,6 +123,11 @@ class Tensor(Arithmetic):
         if copy is False:
             raise ValueError("a Tensor does not share its memory with an ndarray")
         return np.array(self._read(), dtype, order="C")
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        """NumPy's functions see a copy of the value, and not this class's methods."""
+        arrays = [arg.numpy() if isinstance(arg, Tensor) else arg for arg in args]
+        return function._implementation(*arrays, **options)
 
     def __float__(self) -> float:
         return float(self.item())
@@ -203,12 +209,15 @@ class Tensor(Arithmetic):
         result._is_selection = True
         return result
 
-    def __setitem__(self, key: Any, values: Any) -> None:
+    def _refuse_if_selection(self) -> None:
         if self._is_selection:
             raise TypeError(
                 "this Tensor came from indexing, so writing to it could not change the original. "
                 "Write t[0, 1] = v in place of t[0][1] = v, or clone() it first"
             )
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        self._refuse_if_selection()
         selection, new = Selection(self, key), cast(beside(values, self), self.dtype)
         if not self._write_directly(selection, key, new):
             self._update(lambda: selection.set(new))
@@ -281,6 +290,7 @@ class Tensor(Arithmetic):
             leaf.grad = gradient if leaf.grad is None else leaf.grad + gradient
 
     def _fill(self, value: Value) -> Self:
+        self._refuse_if_selection()
         self._assign(value)
         self._adopt_history(None)
         return self
@@ -308,6 +318,7 @@ class _Handle(Tensor):
     device = property(lambda self: self._owner.device)
 
     def _assign(self, value: Value) -> None:
+        self._owner._refuse_if_selection()
         self._owner._assign(value)
 
     def _adopt_history(self, source: TensorBase | None) -> None:
@@ -326,4 +337,5 @@ def random_key(beside: Tensor) -> list[Tensor]:
 def _rebuild(array: Array, requires_grad: bool) -> Tensor:
     tensor = Tensor(array.shape, dtype=array.dtype, requires_grad=requires_grad)
     tensor._value = np.array(array)
+    Tensor._parameters_made += requires_grad
     return tensor

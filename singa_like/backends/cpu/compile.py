@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import math
+import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -46,26 +47,33 @@ _RULES: dict[Op, Callable[[Target, Lowering, Node], Placement]] = {
 }
 
 
+# A child process must not start with half a compile, so a fork waits for the end of it.
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
 @contextlib.contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Planning makes many objects; searching them for cycles would take a fifth of its time."""
-    was_enabled = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+def _undisturbed() -> Iterator[None]:
+    """By other threads, or by the garbage collector, which would take a fifth of the time."""
+    with _lock:
+        was_enabled = gc.isenabled()
+        try:
+            gc.disable()
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 class Compiler:
     def __init__(self, target: Target | None = None) -> None:
         self.target = target or host()
         self.jit = Jit(self.target, default_cache())
-        self._lock = threading.Lock()
         self._programs: set[int] = set()
 
-    @_without_garbage_collection()
+    @_undisturbed()
     def compile(
         self,
         graph: Graph,
@@ -93,9 +101,7 @@ class Compiler:
         context = Context(self.target, users, overwrites)
         kernels = group([self._schedule(stage) for stage in stages], dag, context)
         steps = list(self._in_order(stages, kernels, dag, context, sequential=sequential))
-        with self._lock:
-            shapes_vary = self._has_seen(graph)
-            return link(steps, lowered, overwrites, self.jit, shapes_vary=shapes_vary)
+        return link(steps, lowered, overwrites, self.jit, shapes_vary=self._has_seen(graph))
 
     def _decompose(self, node: Node) -> Graph | None:
         if suits_winograd(node, self.target):

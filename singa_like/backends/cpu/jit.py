@@ -15,7 +15,7 @@ from singa_like.backends.cpu.schedule import Code
 from singa_like.backends.cpu.target import Target
 
 _MOST_TEMPLATES = 2048
-_MOST_VARIANTS = 64
+_MANY_VARIANTS, _MOST_VARIANTS = 4, 64
 
 
 class Function(NamedTuple):
@@ -46,10 +46,13 @@ class Jit:
         variants = self._variants.setdefault(template, {})
         self._variants.move_to_end(template)
         pattern: sizes.Pattern = tuple(numbers)
-        if shapes_vary and variants and pattern not in variants:
+        if pattern not in variants and len(variants) >= (1 if shapes_vary else _MANY_VARIANTS):
             fitting = [old for old in variants if sizes.arguments(old, numbers) is not None]
             widened = fitting or [sizes.generalise(old, numbers) for old in variants]
-            pattern = max(widened, key=lambda p: sum(isinstance(size, int) for size in p))
+            closest = min(widened, key=sizes.parameter_count)
+            # Such as the parts of a long concatenation, which differ only in where they start.
+            if shapes_vary or sizes.parameter_count(closest) == 1:
+                pattern = closest
         if pattern not in variants:
             variants[pattern] = self._load(self.source(code, pattern))
         library = variants[pattern]

@@ -154,7 +154,7 @@ class _Scheduler:
         return unrolled
 
     def sliding_loop(self, *, partial: bool) -> tuple[int, int] | None:
-        """A loop along which windows overlap, and how many of its turns should share their loads."""
+        """A loop along which windows overlap, and how many of its turns share their loads."""
         split = self.shared_loops(partial=partial)
         taps = self.unrolled_loops(self.kept if partial else sorted(self.reduced), split)
         others = [a for a in range(len(self.extents)) if a not in (*split, *taps, self.vector)]

@@ -24,8 +24,8 @@ class Mapped(NamedTuple):
     skip: int = 0
     halo: int = 0
 
-    def most_units(self, block: int, period: int) -> int:
-        crossings = ceil_div(block - 1, period) if period % block else 0
+    def most_units(self, block: int, task: int, period: int) -> int:
+        crossings = ceil_div(block - 1, period) if period % block or task % block else 0
         return block * self.scale + crossings * max(self.skip, 0) + self.halo
 
 

@@ -96,7 +96,9 @@ def _plan_scratch(kernel: Kernel) -> tuple[dict[Buffer, Address], int]:
         for buffer in kernel.local.intersection(member.stage.writes):
             if mapped.skip or mapped.halo:
                 pitch = buffer.nbytes // member.units
-                sizes[buffer] = pitch * mapped.most_units(kernel.block_units, kernel.period)
+                sizes[buffer] = pitch * mapped.most_units(
+                    kernel.block_units, kernel.task_units, kernel.period
+                )
                 slides[buffer] = (-pitch * mapped.scale, -pitch * mapped.skip)
             else:
                 sizes[buffer] = buffer.nbytes // kernel.units * kernel.block_units

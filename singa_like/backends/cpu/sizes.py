@@ -102,6 +102,10 @@ def arguments(pattern: Pattern, sizes: Sequence[int]) -> list[int] | None:
     return list(found.values())
 
 
+def parameter_count(pattern: Pattern) -> int:
+    return sum(isinstance(size, Parameter) for size in pattern)
+
+
 def generalise(pattern: Pattern, sizes: Sequence[int]) -> Pattern:
     """The most specific pattern that covers both `pattern` and `sizes`."""
     parameters: dict[object, Parameter] = {}
