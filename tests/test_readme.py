@@ -1,0 +1,11 @@
+"""The README's example does what it says."""
+
+import re
+from pathlib import Path
+
+
+def test_the_example_learns(capsys):
+    readme = (Path(__file__).parent.parent / "README.md").read_text()
+    (example,) = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
+    exec(example, {})
+    assert float(capsys.readouterr().out.split()[-1]) > 0.95
