@@ -17,7 +17,7 @@ lint: $(VENV)/has-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --config-file tools/linting/mypy.ini
-	$(BIN)/lint-imports --config tools/linting/imports.ini
+	$(BIN)/lint-imports --no-logo tools/linting/imports.ini
 	$(CC) -std=gnu11 -fsyntax-only -Wall -Wextra -Wshadow -Wno-unused-parameter -Werror \
 		-isystem $(PYTHON_HEADERS) $(filter %.c,$(NATIVE))
 	$(CLANG_FORMAT) --dry-run --Werror $(NATIVE)
