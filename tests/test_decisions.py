@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from singa_like import autograd, device, opt, tensor
+from singa_like.backends.cpu.compile import Compiler
+from singa_like.backends.cpu.target import host
 from tests.support import Classifier, assert_close, assert_same, batch, normal, parameter, randn
 
 MEBIBYTE = 1 << 20
@@ -159,3 +161,18 @@ def test_run_graph_never_replays(dev):
     with pytest.raises(RuntimeError, match="run the step's code again"):
         dev.RunGraph()
     assert y.numpy().tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("batch", [1, 32])
+@pytest.mark.parametrize(("channels", "size"), [(64, 56), (256, 14), (512, 7)])
+def test_a_convolution_is_cut_up_for_many_cores(batch, channels, size, monkeypatch):
+    many = device.Device(Compiler(host()._replace(cores=64)))
+    plans = []
+    monkeypatch.setattr(many, "launch", lambda plan, run: plans.append(plan))
+    x, w = (
+        tensor.zeros((batch, channels, size, size), many),
+        tensor.zeros((channels, channels, 3, 3), many),
+    )
+    autograd.conv(x, w, padding=1)
+    (plan,) = plans
+    assert min(plan.kernels[stage.kernel].tasks for stage in plan.stages if stage.flops) >= 16

@@ -91,11 +91,13 @@ def _blockings(work: Work, target: Target) -> Iterator[Blocking]:
 
 
 def _block_sizes(units: int, step: int, cores: int, cycles: float) -> set[int]:
-    sizes, count = {units}, cores
-    while count < 2 * units and count * _SMALLEST_BLOCK_CYCLES < cycles:
-        for even in (ceil_div(units, count), ceil_div(units, count + count // 2)):
-            sizes.add(min(round_up(even, step), units) if 2 * even >= step else even)
-        count *= 2
+    most = min(units, int(cycles / _SMALLEST_BLOCK_CYCLES))
+    counts = {n << k for n in (cores, cores + cores // 2) for k in range(most.bit_length())}
+    # Work that cannot fill every core may still be worth sharing among some.
+    counts |= {min(most, cores), *(1 << k for k in range(1, cores.bit_length()))}
+    sizes = {units}
+    for even in {ceil_div(units, count) for count in counts if 0 < count <= 2 * most}:
+        sizes.add(min(round_up(even, step), units) if 2 * even >= step else even)
     return sizes
 
 

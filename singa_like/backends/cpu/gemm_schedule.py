@@ -22,6 +22,7 @@ _MOST_BLOCK_STEPS = 512
 _ROW_BLOCK = 240
 # Each row of a tile takes a general register.
 _MOST_TILE_ROWS = 10
+_MOST_TILE_VECTORS = 4
 
 
 class Tile(NamedTuple):
@@ -39,7 +40,8 @@ class Split(enum.Enum):
     """With no outer loop, each task has a partial result. With one, a task owns its turn."""
 
 
-def choose_tile(rows: int, columns: int, dtype: DType, target: Target) -> Tile:
+def choose_tile(rows: int, columns: int, dtype: DType, target: Target, panels: int = 1) -> Tile:
+    """The quickest tile, among those that make at least so many `panels` if any do."""
     lanes = target.lanes(dtype)
 
     needed = ceil_div(columns, lanes)
@@ -60,7 +62,8 @@ def choose_tile(rows: int, columns: int, dtype: DType, target: Target) -> Tile:
         whole = (ceil_div(needed, tile.vectors) - 1) * step_cycles(tile.rows, tile.vectors)
         return (whole + step_cycles(tile.rows, tile.last_vectors)) * ceil_div(rows, tile.rows)
 
-    return min(map(tile, range(1, 5)), key=cycles)
+    widest = min(max(needed // panels, 1), _MOST_TILE_VECTORS)
+    return min(map(tile, range(1, widest + 1)), key=cycles)
 
 
 def merged(loops: Sequence[Loop]) -> tuple[Loop, ...]:

@@ -171,12 +171,13 @@ class _Convolution:
 
     def forward(self) -> Placement:
         _, inputs, outputs, _, _ = self.problem
-        tile = choose_tile(self.tiles, outputs, FLOAT32, self.target)
-        panels = ceil_div(outputs, tile.width)
         # Whichever of the filters and the patches would be larger is never stored whole.
         streams_filters = self.tiles * (inputs + outputs) < 1.5 * inputs * outputs
         streams_filters = streams_filters and not self.fits(inputs, outputs, 0.5)
-        width = inputs
+        # Then a panel is a task, and each core needs one.
+        wanted = self.target.cores if streams_filters else 1
+        tile = choose_tile(self.tiles, outputs, FLOAT32, self.target, wanted)
+        panels, width = ceil_div(outputs, tile.width), inputs
         if streams_filters:
             width = min(round_up(inputs, self.target.lanes(FLOAT32)), _CHANNELS_IN_A_CHUNK)
         chunks = ceil_div(inputs, width)
