@@ -55,6 +55,21 @@ def test_kernels_compile_for_other_processors(unit, triple, cpu, instruction, mo
     assert any(instruction in text for text in assembly)
 
 
+def test_padding_stays_zero_where_masks_are_vectors():
+    has_avx2 = host().has("avx2")
+    narrow = (
+        host()
+        .shaped_like("avx512")
+        ._replace(
+            cpu="haswell" if has_avx2 else "generic", features="", fused_multiply_add=has_avx2
+        )
+    )
+    dev = Device(Compiler(narrow))
+    x, w = tensor.ones((2, 3, 45, 37), dev), tensor.ones((18, 3, 7, 7), dev)
+    last_column = autograd.conv(x, w, stride=2, padding=3).numpy()[:, :, 5, -1]
+    np.testing.assert_array_equal(last_column, 3 * 7 * 4)
+
+
 @pytest.mark.parametrize(("source", "target"), list(itertools.permutations(DTYPES, 2)))
 def test_every_cast_agrees_with_numpy(source, target, dev):
     values = np.linspace(0, 100, 19).astype(source)

@@ -107,6 +107,7 @@ class Builder:
         self._lines: list[str] = []
         self._declarations: dict[str, None] = {}
         self._known: dict[str, Value] = {}
+        self._zero = self.opaque(self.integer(0))
         self.starts_task = self.compare("icmp ne", Value(self, "%starts_task", "i64"), 0)
 
     def source(self) -> str:
@@ -153,7 +154,14 @@ class Builder:
         return value if isinstance(value, Value) else self.constant(value, "i64")
 
     def lane_numbers(self, lanes: int, element: str = "i64") -> Value:
-        return self._literal(range(lanes), element)
+        return self._literal(range(lanes), element) + self._hidden_zero(element)
+
+    def _hidden_zero(self, element: str) -> Integer:
+        """Keeps masks from folding to constants. Without mask registers, LLVM 22 may turn a load
+        with a constant mask into a plain one, if only some of its lanes are used."""
+        if self.target.has("avx512f"):
+            return 0
+        return self.convert("trunc", self._zero, element)
 
     def splat(self, value: Value, lanes: int) -> Value:
         if value.lanes == lanes:
@@ -225,10 +233,8 @@ class Builder:
 
     def first_lanes(self, count: Integer, lanes: int) -> Value:
         """A mask of the lanes below `count`, which must fit 32 bits."""
-        if isinstance(count, int):
-            return self._literal([int(lane < count) for lane in range(lanes)], "i1")
-        numbers = self.lane_numbers(lanes, "i32")
-        return self.compare("icmp slt", numbers, self.convert("trunc", count, "i32"))
+        limit = count if isinstance(count, int) else self.convert("trunc", count, "i32")
+        return self.compare("icmp slt", self.lane_numbers(lanes, "i32"), limit)
 
     def address(self, pointer: Value, element: str, offset: Integer) -> Value:
         if offset == 0:
@@ -238,9 +244,9 @@ class Builder:
             f"getelementptr {element}, {pointer}, {offset}", "ptr", max(pointer.lanes, offset.lanes)
         )
 
-    def opaque(self, pointer: Value) -> Value:
-        """`pointer`, in a register, with its origin hidden from LLVM's loop optimizer."""
-        return self.effect(f'call ptr asm "", "=r,0"({pointer})', "ptr")
+    def opaque(self, value: Value) -> Value:
+        """A pointer or an index, in a register, with its origin hidden from LLVM."""
+        return self.effect(f'call {value.type} asm "", "=r,0"({value})', value.element)
 
     def load(
         self,
