@@ -60,11 +60,9 @@ class Index(NamedTuple):
         whole, rest = self._divide(divisor)
         if rest.high < divisor:
             return whole
-        for _, weight in rest.terms:
-            factor = math.gcd(weight, divisor)
-            coarse, fine = rest._divide(factor)
-            if factor > 1 and fine.high < factor:
-                return whole + coarse // (divisor // factor)
+        if found := rest._factored(divisor):
+            factor, coarse, _ = found
+            return whole + coarse // (divisor // factor)
         (atom, weight), *others = rest.terms
         if atom.kind == DIV and weight == 1 and not others and not rest.offset:
             inner: Index = atom.of
@@ -75,12 +73,19 @@ class Index(NamedTuple):
         _, rest = self._divide(divisor)
         if rest.high < divisor:
             return rest
-        for _, weight in rest.terms:
-            factor = math.gcd(weight, divisor)
-            coarse, fine = rest._divide(factor)
-            if factor > 1 and fine.high < factor:
-                return coarse % (divisor // factor) * factor + fine
+        if found := rest._factored(divisor):
+            factor, coarse, fine = found
+            return coarse % (divisor // factor) * factor + fine
         return Index.of(MOD, rest, divisor - 1, divisor)
+
+    def _factored(self, divisor: int) -> tuple[int, Index, Index] | None:
+        """A factor of `divisor` by which this splits, with no carry, into quotient and rest."""
+        for _, weight in self.terms:
+            factor = math.gcd(weight, divisor)
+            coarse, fine = self._divide(factor)
+            if factor > 1 and fine.high < factor:
+                return factor, coarse, fine
+        return None
 
     def _divide(self, divisor: int) -> tuple[Index, Index]:
         """`(whole, rest)` with `self == whole * divisor + rest` and `0 <= rest.low < divisor`."""
