@@ -1,5 +1,7 @@
 #include "runner.h"
 
+#include <stddef.h>
+
 #include "pool.h"
 
 typedef void (*stage_function)(char *const *buffers, const int64_t *sizes, int64_t begin,
@@ -10,6 +12,7 @@ struct job {
   char *const *operands;
   char *scratch;
   int64_t *nanoseconds;
+  int64_t turn;
 };
 
 static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -23,7 +26,8 @@ struct place {
 static uintptr_t resolve(const struct place *place, const struct address *address) {
   char *base = address->operand < 0 ? place->scratch : place->job->operands[address->operand];
   return (uintptr_t)base + address->offset + address->per_unit * place->begin +
-         address->per_period * place->period + address->per_task * place->task;
+         address->per_period * place->period + address->per_task * place->task +
+         address->per_turn * place->job->turn;
 }
 
 static void run_block(const struct place *place, int64_t end) {
@@ -68,24 +72,33 @@ static void run_task(const void *argument, int64_t task, int worker) {
   }
 }
 
-void run_segment(const int64_t *segment, char *const *operands, char *scratch, int threads,
-                 struct outcome *outcome, int64_t *nanoseconds) {
+/* False if a check failed. */
+static int run_kernels(const int64_t *segment, struct job job, int threads,
+                       struct outcome *outcome) {
   const int64_t *word = segment + 1;
   for (int64_t left = segment[0]; left > 0; left--) {
-    const struct kernel *kernel = (const struct kernel *)word;
+    const struct kernel *kernel = job.kernel = (const struct kernel *)word;
     word += kernel->words;
-    if (kernel->check < 0) {
-      struct job job = {kernel, operands, scratch, nanoseconds};
+    if (kernel->kind == KERNEL) {
       int64_t tasks = (kernel->units + kernel->task_units - 1) / kernel->task_units;
       pool_run(run_task, &job, tasks, threads);
-      continue;
-    }
-    const struct address *address = (const struct address *)(kernel + 1);
-    outcome->fault = *(const int64_t *)(operands[address->operand] + address->offset);
-    if (outcome->fault) {
-      outcome->failed_check = kernel->check + 1;
-      return;
+    } else if (kernel->kind == LOOP) {
+      for (struct job turn = job; turn.turn < kernel->units; turn.turn++)
+        run_kernels((const int64_t *)(kernel + 1), turn, threads, outcome);
+    } else {
+      const struct address *address = (const struct address *)(kernel + 1);
+      outcome->fault = *(const int64_t *)(job.operands[address->operand] + address->offset);
+      if (outcome->fault) {
+        outcome->failed_check = kernel->kind + 1;
+        return 0;
+      }
     }
   }
-  outcome->finished_segments++;
+  return 1;
+}
+
+void run_segment(const int64_t *segment, char *const *operands, char *scratch, int threads,
+                 struct outcome *outcome, int64_t *nanoseconds) {
+  struct job job = {NULL, operands, scratch, nanoseconds, 0};
+  outcome->finished_segments += run_kernels(segment, job, threads, outcome);
 }

@@ -7,11 +7,14 @@
 
 #include <stdint.h>
 
+/* A loop is followed by a segment of kernels, which it runs `units` times. */
+enum { KERNEL = -1, LOOP = -2 };
+
 /* A kernel's work is `units` long. A thread takes a task of it at a time, and runs all the stages
  * on one block of that task before the next, so that they pass their data through its cache. */
 struct kernel {
   int64_t words; /* Up to the next kernel. */
-  int64_t check; /* If not negative, this is no kernel: a `struct address` of a fault follows. */
+  int64_t kind;  /* KERNEL, LOOP, or the number of a check, whose fault's address follows. */
   int64_t units, task_units, block_units;
   int64_t period;        /* Units in one image, for stages that prepare sliding windows. */
   int64_t scratch_bytes; /* For each thread. */
@@ -28,10 +31,10 @@ struct stage {
 };
 
 /* operands[operand] + offset + per_unit * the block's first unit + per_period * that
- * unit's period + per_task * task */
+ * unit's period + per_task * task + per_turn * the turn of the loop */
 struct address {
   int64_t operand; /* Or -1, for the thread's scratch memory. */
-  int64_t offset, per_unit, per_period, per_task;
+  int64_t offset, per_unit, per_period, per_task, per_turn;
 };
 
 /* Memory that a stage prefetches while it computes. */

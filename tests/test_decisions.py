@@ -72,8 +72,8 @@ def test_views_that_cancel_are_folded_away(dev):
 def test_the_arena_reuses_the_memory_of_dead_values(dev):
     def chain():
         x = randn(512, 512)
-        for _ in range(12):
-            x = tensor.cumsum(x) * 0.01
+        for turn in range(12):
+            x = tensor.cumsum(x, turn % 2) * 0.01
         return x
 
     cost(dev, chain)
@@ -141,8 +141,8 @@ def test_ever_new_shapes_soon_stop_generating_code_and_keep_their_bits(dev):
 def test_a_host_call_runs_between_native_segments(dev):
     for seed in range(3):
         x = normal(5, 19, seed=seed)
-        y = tensor.cumsum(tensor.from_numpy(x).T() * 2, 0) + 1
-        assert_close(y, np.cumsum(x.T.astype(np.float64) * 2, 0) + 1)
+        y = tensor.argsort(tensor.from_numpy(x).T() * 2, 0) + 1
+        assert_same(y, np.argsort(x.T * 2, 0) + 1)
     assert dev.stats()["compiles"] == 1
     assert dev.stats()["kernels"] == 2 * 3
 

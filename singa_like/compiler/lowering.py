@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from singa_like.compiler.layout import natural_order, requested_orders
 from singa_like.compiler.stages import Guard, HostCall, NestStage, Placement, Stage
 from singa_like.compiler.storage import stored_nodes
-from singa_like.ir.graph import Graph, Node, Op
+from singa_like.ir.graph import PICK, Graph, Node, Op
 from singa_like.ir.index import AXIS, VALUE, Index, axes, axis, flatten
 from singa_like.ir.kernel import Body, Buffer, Nest, Store, axes_used
 from singa_like.ir.types import Shape, TensorType, axis_order, dense_strides, is_dense
@@ -29,6 +29,7 @@ from singa_like.ops.window import unfold
 Rule = Callable[["Lowering", Node], Placement]
 
 _STAGES_THAT_SHARE = 6
+_MOST_PARTS_IN_A_NEST = 4
 
 
 class NestBuilder:
@@ -136,32 +137,33 @@ class NestBuilder:
 class Lowering:
     """Lowers a whole graph on construction.
 
-    `input_strides` are in elements. `replaced` maps an output's number to that of the input that
-    it takes the place of, whose layout it keeps. `rules` lower the ops particular to a back end.
+    `replaced` maps an output's number to that of the input that it takes the place of, whose layout
+    it keeps. `rules` lower the ops particular to a back end. If the graph is the body of a loop,
+    the `steady` inputs are the same on every turn.
     """
 
     def __init__(
         self,
         graph: Graph,
-        input_strides: Sequence[Shape],
+        inputs: Sequence[Placement],
         replaced: Mapping[int, int],
         rules: Mapping[Op, Rule],
+        steady: Collection[Node] = (),
     ) -> None:
         self.stages: list[Stage] = []
-        self.inputs = [
-            _input_placement(node.type, strides)
-            for node, strides in zip(graph.inputs, input_strides, strict=True)
-        ]
-        self.placed = dict(zip(graph.inputs, self.inputs, strict=True))
+        self.graph, self.inputs, self.steady = graph, inputs, steady
+        self.placed = dict(zip(graph.inputs, inputs, strict=True))
+        self.further: dict[tuple[Node, int], Placement] = {}
+        """Where rules have put the results after the first."""
         self._input_buffers = {placement.buffer for placement in self.inputs}
         self._rules = rules
         self._reads_to_come = Counter([*graph.outputs, *(a for n in graph.nodes for a in n.args)])
         self._recent: dict[tuple[Node, Shape | None], tuple[int, Placement | None]] = {}
         kept = {
-            graph.outputs[output]: axis_order(input_strides[source])
+            graph.outputs[output]: axis_order(inputs[source].strides)
             for output, source in replaced.items()
             if graph.outputs[output].shape == graph.inputs[source].shape
-            and is_dense(graph.inputs[source].shape, input_strides[source])
+            and is_dense(graph.inputs[source].shape, inputs[source].strides)
         }
         self.orders = requested_orders(graph) | kept
         stored = stored_nodes(graph)
@@ -240,6 +242,8 @@ class Lowering:
     def _lower(self, node: Node) -> Placement:
         if node.op in self._rules:
             return self._rules[node.op](self, node)
+        if node.op is PICK:
+            return self.further[node.args[0], node.attrs["number"]]
         if isinstance(node.op, Pointwise):
             return self._alias(node) or self.compute(node, self.orders.get(node))
         if isinstance(node.op, Reduce):
@@ -299,19 +303,23 @@ class Lowering:
         return self.placed[base] if is_link else self.compute(base, tuple(range(base.ndim)))
 
     def _concatenate(self, node: Node) -> Placement:
-        parts = [(part, self.nest(part.shape)) for part in node.args if part.size]
+        # Equal parts share their loops, and so whatever they compute in common.
+        joint = len(node.args) <= _MOST_PARTS_IN_A_NEST and len({a.type for a in node.args}) == 1
+        shared = self.nest(node.args[0].shape) if joint else None
+        parts = [(part, shared or self.nest(part.shape)) for part in node.args if part.size]
         values = [nest.read(part, nest.at) for part, nest in parts]
         order = self.orders.get(node) or max(parts, key=lambda p: p[0].size)[1].natural_order()
         result, joined = self.allocate(node.type, order), node.attrs["axis"]
         start = Index()
         for (part, nest), value in zip(parts, values, strict=True):
             nest.store(result._replace(offset=start), nest.at, value)
-            nest.finish(node.op.name, order)
             start += part.shape[joined] * result.strides[joined]
+        for nest in dict.fromkeys(nest for _, nest in parts):
+            nest.finish(node.op.name, order)
         return result
 
 
-def _input_placement(of: TensorType, strides: Shape) -> Placement:
+def input_placement(of: TensorType, strides: Shape) -> Placement:
     """An input's buffer starts at its first element, so reversed axes reach below that."""
     span = 1 + sum(abs(stride) * (n - 1) for n, stride in zip(of.shape, strides, strict=True))
     return Placement(Buffer(span if of.size else 0, of.dtype), of.shape, strides)

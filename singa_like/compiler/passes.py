@@ -15,6 +15,7 @@ from singa_like.ops.indexing import Scatter
 from singa_like.ops.linalg import contract
 from singa_like.ops.movement import (
     broadcast,
+    concatenate,
     constant,
     full,
     reshape,
@@ -64,6 +65,8 @@ def _skip_empty_work(node: Node) -> Node | None:
         return full(identity_of(node.op.combine.name, node.dtype), node.shape, node.dtype)
     if node.op is contract and node.args[0].size == 0:
         return full(0, node.shape, node.dtype)
+    if node.op is concatenate and len(node.args) == 1:
+        return node.args[0]
     if isinstance(node.op, Scatter) and node.args[1].size == 0:
         return node.args[0]
     return None
@@ -75,7 +78,7 @@ def _fold_constants(node: Node) -> Node | None:
     first = node.args[0]
     if isinstance(node.op, View):
         return full(first.attrs["value"], node.shape, node.dtype)
-    if node.op is sum_ and node.dtype.kind == "f":
+    if node.op is sum_ and node.kind == "f":
         count = math.prod(first.shape[axis] for axis in node.attrs["axes"])
         return full(float(first.attrs["value"]) * count, node.shape, node.dtype)
     if isinstance(node.op, Elementwise) and all(arg.op is constant for arg in node.args):

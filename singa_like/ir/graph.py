@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
-from singa_like.ir.types import MAX_ELEMENTS, DType, Shape, TensorType
+from singa_like.ir.types import FLOAT32, HALVES, MAX_ELEMENTS, DType, Shape, TensorType
 
 Attrs: TypeAlias = Mapping[str, Any]
 Types: TypeAlias = tuple[TensorType, ...]
@@ -25,16 +25,26 @@ class Op:
     cost = 1
     """Roughly how many vector instructions one element takes."""
     arithmetic = True
-    """Whether it computes on its operands, which float16 ones must be widened for."""
+    """Whether it computes on its operands, which 16-bit floats must be widened for."""
+    saves_operands = False
+    """Whether the tape keeps all its operands. A second derivative computes an op's further results
+    again, which is possible without this only if the gradient itself reads what they come from."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         Op.by_name.setdefault(name, self)
 
     def infer(self, *args: Any, **attrs: Any) -> TensorType | Types:
-        """The result types for operands of these types. Raises if they or `attrs` are invalid."""
-        results = self.expand(*map(placeholder, args), **attrs)
-        return results.type if isinstance(results, Node) else tuple(r.type for r in results)
+        """The result types for operands of these types. Raises if they or `attrs` are invalid.
+
+        A composite's first result is of 16 bits if its first operand is; the others stay wide.
+        """
+        wide = [TensorType(a.shape, FLOAT32) if a.dtype in HALVES else a for a in args]
+        results = self.expand(*map(placeholder, wide if self.arithmetic else args), **attrs)
+        first, *others = [results.type] if isinstance(results, Node) else [r.type for r in results]
+        if self.arithmetic and args[0].dtype in HALVES and first.dtype == FLOAT32:
+            first = TensorType(first.shape, args[0].dtype)
+        return (first, *others) if others else first
 
     def expand(self, *args: Any, **attrs: Any) -> Node | Sequence[Node]:
         """The same computation, written in other ops."""
@@ -49,7 +59,7 @@ class Op:
         raise NotImplementedError
 
     def defines(self, method: str) -> bool:
-        return getattr(type(self), method, None) is not getattr(Op, method, None)
+        return method in vars(self) or getattr(type(self), method) is not getattr(Op, method)
 
     def work(self, node: Node) -> int:
         """Roughly how many element operations `node` takes."""
@@ -116,6 +126,10 @@ class Node:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def kind(self) -> str:
+        return self.type.kind
 
     def result(self, number: int) -> Node:
         return Node(PICK, (self,), {"number": number}, (self.types[number],)) if number else self

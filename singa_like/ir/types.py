@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex, TypeAlias
 from weakref import WeakValueDictionary
 
+import ml_dtypes
 import numpy as np
 
 Shape: TypeAlias = tuple[int, ...]
@@ -19,12 +20,16 @@ INT64: DType = np.dtype(np.int64)
 UINT32: DType = np.dtype(np.uint32)
 UINT64: DType = np.dtype(np.uint64)
 FLOAT16: DType = np.dtype(np.float16)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+HALVES = frozenset([FLOAT16, BFLOAT16])
+"""These only store values. Arithmetic on them is done in float32."""
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _SUPPORTED = {
-    name: np.dtype(name) for name in ["bool", *_INTEGERS, "float16", "float32", "float64"]
+    name: np.dtype(name)
+    for name in ["bool", *_INTEGERS, "float16", "bfloat16", "float32", "float64"]
 }
 _CANONICAL: dict[object, DType] = {
     **{dtype: dtype for dtype in _SUPPORTED.values()},
@@ -42,9 +47,10 @@ class TensorType:
     Equal types are one object, so the lookups that every operation makes only compare addresses.
     """
 
-    __slots__ = ("__weakref__", "dtype", "shape", "size")
+    __slots__ = ("__weakref__", "dtype", "kind", "shape", "size")
     shape: Shape
     dtype: DType
+    kind: str
     size: int
 
     def __new__(cls, shape: Shape, dtype: DType) -> "TensorType":
@@ -52,6 +58,7 @@ class TensorType:
         if found is None:
             new = super().__new__(cls)
             new.shape, new.dtype, new.size = shape, _CANONICAL[dtype], math.prod(shape)
+            new.kind = kind_of(dtype)
             with _types_lock:
                 found = _types.setdefault((shape, dtype), new)
         return found
@@ -65,6 +72,11 @@ class TensorType:
 
 _types: WeakValueDictionary[tuple[Shape, DType], TensorType] = WeakValueDictionary()
 _types_lock = threading.RLock()
+
+
+def kind_of(dtype: DType) -> str:
+    """NumPy's `kind`, except that bfloat16 counts as a float."""
+    return "f" if dtype.type is BFLOAT16.type else dtype.kind
 
 
 def as_dtype(name: Any) -> DType:
@@ -96,10 +108,11 @@ def as_shape(extents: SupportsIndex | Iterable[SupportsIndex]) -> Shape:
 
 def promote(first: DType, second: DType) -> DType:
     """NumPy's promotion, except that an integer never widens a float."""
-    if (first.kind == "f") != (second.kind == "f"):
-        return first if first.kind == "f" else second
+    floats = [dtype for dtype in (first, second) if kind_of(dtype) == "f"]
+    if floats:
+        return FLOAT32 if set(floats) == HALVES else max(floats, key=lambda dtype: dtype.itemsize)
     common = np.promote_types(first, second)
-    if common.kind == "f" and first.kind != "f":
+    if common.kind == "f":
         raise TypeError(f"no integer type holds both {first} and {second}; cast one of them")
     return common
 

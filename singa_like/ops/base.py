@@ -3,7 +3,7 @@
 An op of none of these kinds, with no `expand`, runs its NumPy reference as a host call.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from singa_like.ir.graph import Node, Op
@@ -51,11 +51,22 @@ class View(Pointwise):
 
 
 class Structured(Op):
-    """Needs a kernel of its own, which the compiler or the back end provides."""
+    """Needs a kernel of its own, which the compiler or the back end provides.
+
+    If it has an `expand`, that serves only to differentiate it.
+    """
+
+
+class Composite(Op):
+    """Decorates a function of nodes. The op's type rule and gradient follow from that."""
+
+    def __init__(self, expand: Callable[..., Node]) -> None:
+        super().__init__(expand.__name__.rstrip("_"))
+        self.expand = expand  # type: ignore[method-assign]
 
 
 def require_kind(operand: TensorType, kinds: str) -> None:
-    if operand.dtype.kind not in kinds:
+    if operand.kind not in kinds:
         names = {"f": "floating-point", "i": "integer", "b": "bool"}
         wanted = " or ".join(name for kind, name in names.items() if kind in kinds)
         raise TypeError(f"needs {wanted} operands, not {operand.dtype}")

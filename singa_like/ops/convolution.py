@@ -9,9 +9,15 @@ import math
 
 from singa_like.ir.graph import Node, Op
 from singa_like.ir.types import Shape, TensorType
-from singa_like.ops.base import Gradients, require_kind, require_same_dtype, require_shape
+from singa_like.ops.base import (
+    Composite,
+    Gradients,
+    require_kind,
+    require_same_dtype,
+    require_shape,
+)
 from singa_like.ops.linalg import contract
-from singa_like.ops.movement import move_axis, reshape, row_major, section, transpose
+from singa_like.ops.movement import move_axis, pad, reshape, row_major, section, transpose
 from singa_like.ops.reduction import sum_
 from singa_like.ops.window import Window, channels_last, fold, over_taps, padded, unfold
 
@@ -104,17 +110,42 @@ class ConvFilterGradient(Op):
         ]
 
 
-class ConvWithBias(Op):
-    def expand(self, x: Node, w: Node, bias: Node, *, window: Window, groups: int) -> Node:
-        y = conv(x, w, window=window, groups=groups)
-        require_shape("the bias", bias, w.shape[:1])
-        return y + reshape(bias, shape=(*bias.shape, *[1] * window.rank))
+@Composite
+def conv_with_bias(x: Node, w: Node, bias: Node, *, window: Window, groups: int) -> Node:
+    return _with_bias(conv(x, w, window=window, groups=groups), bias)
+
+
+@Composite
+def conv_transpose(
+    x: Node, w: Node, *bias: Node, window: Window, groups: int, extra: Shape
+) -> Node:
+    require_kind(x.type, "f")
+    limits = map(max, window.stride, window.dilation)
+    if len(extra) != window.rank or not all(
+        0 <= n < most for n, most in zip(extra, limits, strict=True)
+    ):
+        raise ValueError(f"the output padding {extra} must be less than each stride or dilation")
+    if x.shape[1] != w.shape[0] or groups < 1 or w.shape[0] % groups:
+        raise ValueError(f"the filters take {w.shape[0]} channels, in {groups} groups")
+    geometry = zip(x.shape[2:], window.stride, window.span, window.padding, extra, strict=True)
+    image = tuple((n - 1) * step + span - sum(cut) + more for n, step, span, cut, more in geometry)
+    if min(image + x.shape[2:]) < 1:
+        raise ValueError(f"the result would have spatial extents {image}")
+    # With a large output padding, the last windows have no element of `x`.
+    missing = [(0, a - b) for a, b in zip(window.positions(image), x.shape[2:], strict=True)]
+    x = pad(x, widths=((0, 0), (0, 0), *missing), fill=0) if max(map(max, missing)) else x
+    y = conv_input_gradient(x, w, window=window, groups=groups, image=image)
+    return _with_bias(y, *bias) if bias else y
+
+
+def _with_bias(y: Node, bias: Node) -> Node:
+    require_shape("the bias", bias, y.shape[1:2])
+    return y + reshape(bias, shape=(*bias.shape, *[1] * (y.ndim - 2)))
 
 
 conv = Conv("conv")
 conv_input_gradient = ConvInputGradient("conv_input_gradient")
 conv_filter_gradient = ConvFilterGradient("conv_filter_gradient")
-conv_with_bias = ConvWithBias("conv_with_bias")
 
 
 def filter_order(rank: int) -> Shape:

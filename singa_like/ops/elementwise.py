@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from singa_like.ir.graph import Node
-from singa_like.ir.types import BOOL, Array, DType, TensorType, broadcast_shapes
+from singa_like.ir.types import BOOL, Array, DType, TensorType, broadcast_shapes, kind_of
 from singa_like.ops.base import (
     Coordinates,
     Gradients,
@@ -20,7 +20,7 @@ from singa_like.ops.base import (
     require_kind,
     require_same_dtype,
 )
-from singa_like.ops.movement import broadcast, broadcast_source, full, unbroadcast
+from singa_like.ops.movement import broadcast, broadcast_source, unbroadcast
 
 FLOATS, NUMBERS, BITS, INTEGERS, ANY = "f", "iuf", "biu", "iu", "biuf"
 
@@ -46,9 +46,6 @@ class Elementwise(Pointwise):
             self.reference = numpy  # type: ignore[method-assign]
         if formula:
             self.expand = formula  # type: ignore[method-assign]
-
-    def defines(self, method: str) -> bool:
-        return method in vars(self) or super().defines(method)
 
     def infer(self, *operands: TensorType) -> TensorType:
         require_same_dtype(*operands)
@@ -85,12 +82,19 @@ class Cast(Elementwise):
         return TensorType(x.shape, dtype)
 
     def reference(self, x: Array, *, dtype: DType) -> Array:
-        if x.dtype.kind != "f" or dtype.kind not in "iu":
+        if kind_of(x.dtype) != "f" or dtype.kind not in "iu":
             return x.astype(dtype)
         limits, wide = np.iinfo(dtype), x.astype(np.float64)
         result = np.where(wide >= limits.max, dtype.type(limits.max), wide.astype(dtype))
         result = np.where(wide <= limits.min, dtype.type(limits.min), result)
         return np.where(np.isnan(wide), dtype.type(0), result)
+
+
+class Bitcast(Cast):
+    """The same bits, as another dtype of the same size."""
+
+    def reference(self, x: Array, *, dtype: DType) -> Array:
+        return x.view(dtype)
 
 
 def to(x: Node, dtype: DType) -> Node:
@@ -130,7 +134,7 @@ def _mod(a: Node, b: Node) -> Node:
 def _floor_divide(a: Node, b: Node) -> Node:
     rest = truncated_mod(a, b)
     borrowed = to(_overshot(rest, b), a.dtype)
-    if a.dtype.kind != "f":
+    if a.kind != "f":
         return truncated_divide(a, b) - borrowed
     return where(equal(b, 0), a / b, rint((a - rest) / b - borrowed))
 
@@ -139,18 +143,9 @@ def _sign(x: Node) -> Node:
     return where(equal(x, x), to(x > 0, x.dtype) - to(x < 0, x.dtype), x)
 
 
-def _sigmoid(x: Node) -> Node:
-    decay = exp(-absolute(x))
-    return where(x < 0, decay, 1) / (decay + 1)
-
-
-def _normal_cdf(x: Node) -> Node:
-    return erf(x * math.sqrt(0.5)) * 0.5 + 0.5
-
-
-def _gelu_derivative(dy: Node, y: Node, x: Node) -> Gradients:
-    density = exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
-    return [dy * (_normal_cdf(x) + x * density)]
+def _round_half_away(x: Node) -> Node:
+    nearest = rint(x)
+    return where(equal(absolute(x - nearest), 0.5), x + sign(x) * 0.5, nearest)
 
 
 class Erf(Elementwise):
@@ -164,6 +159,7 @@ class Erf(Elementwise):
 
 
 cast = Cast("cast", ANY, None, lambda dy, y, x: [to(dy, x.dtype)])
+bitcast = Bitcast("bitcast", ANY, None)
 where: Where = Where(
     "where", ANY, np.where, lambda dy, y, c, a, b: [None, where(c, dy, 0), where(c, 0, dy)]
 )
@@ -175,7 +171,7 @@ div = Elementwise("div", FLOATS, np.divide, lambda dy, y, a, b: [dy / b, -dy * y
 multiply_add = Elementwise(
     "multiply_add", FLOATS, lambda a, b, c: a * b + c, lambda dy, y, a, b, c: [dy * b, dy * a, dy]
 )
-power = Elementwise("pow", FLOATS, np.power, _power_derivative, cost=40)
+power = Elementwise("pow", FLOATS, np.power, _power_derivative, cost=120)
 integer_power = Elementwise("integer_pow", INTEGERS, None, formula=_integer_power)
 maximum = Elementwise("maximum", ANY, np.maximum, _to_winner)
 minimum = Elementwise("minimum", ANY, np.minimum, _to_winner)
@@ -207,6 +203,10 @@ sign: Elementwise = Elementwise("sign", NUMBERS, np.sign, formula=_sign)
 floor = Elementwise("floor", FLOATS, np.floor)
 ceil = Elementwise("ceil", FLOATS, np.ceil)
 rint = Elementwise("rint", FLOATS, np.rint)
+round_ = Elementwise("round", FLOATS, None, formula=_round_half_away)
+reciprocal = Elementwise(
+    "reciprocal", FLOATS, np.reciprocal, lambda dy, y, x: [-dy * y * y], formula=lambda x: 1 / x
+)
 square = Elementwise(
     "square", NUMBERS, np.square, lambda dy, y, x: [dy * (x + x)], formula=lambda x: x * x
 )
@@ -223,15 +223,3 @@ erf = Erf(
     lambda dy, y, x: [dy * exp(-x * x) * (2 / math.sqrt(math.pi))],
     cost=32,
 )
-
-relu = Elementwise(
-    "relu",
-    NUMBERS,
-    lambda x: np.maximum(x, 0),
-    lambda dy, y, x: [where(y <= 0, 0, dy)],
-    formula=lambda x: maximum(x, full(0, (), x.dtype)),
-)
-sigmoid = Elementwise(
-    "sigmoid", FLOATS, None, lambda dy, y, x: [dy * y * (1 - y)], formula=_sigmoid
-)
-gelu = Elementwise("gelu", FLOATS, None, _gelu_derivative, formula=lambda x: x * _normal_cdf(x))

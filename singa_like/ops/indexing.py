@@ -8,8 +8,9 @@ import numpy as np
 
 from singa_like.ir.graph import Node, Op
 from singa_like.ir.index import VALUE, Index
-from singa_like.ir.types import BOOL, FLOAT32, FLOAT64, INT64, Array, TensorType
+from singa_like.ir.types import BOOL, FLOAT32, FLOAT64, INT64, Array, TensorType, dense_strides
 from singa_like.ops.base import (
+    Composite,
     Coordinates,
     Gradients,
     Pointwise,
@@ -20,7 +21,7 @@ from singa_like.ops.base import (
 )
 from singa_like.ops.elementwise import equal, to, where
 from singa_like.ops.movement import full, iota, reshape
-from singa_like.ops.reduction import max_, min_
+from singa_like.ops.reduction import max_, min_, positions_among
 
 _LONGEST_NARROW_SUM = 512
 
@@ -69,6 +70,9 @@ class Scatter(Structured):
             result[_clamped(rows, len(table))] = updates
         return result
 
+    def gradient(self, dy: Node, y: Node, table: Node, rows: Node, updates: Node) -> Gradients:
+        return [dy, None, take(dy, rows)]
+
 
 class SetRows(Scatter):
     def gradient(self, dy: Node, y: Node, table: Node, rows: Node, updates: Node) -> Gradients:
@@ -109,6 +113,30 @@ class OutOfRange(Op):
         return reshape(where(most >= high, most, where(least < low, least, 0)), shape=())
 
 
+class TakeAlong(Op):
+    """NumPy's `take_along_axis`, for `indices` that are longer than `x` only along `axis`."""
+
+    def expand(self, x: Node, indices: Node, *, axis: int, distinct: bool) -> Node:
+        return take(reshape(x, shape=(x.size,)), _positions(x, indices, axis))
+
+    def gradient(
+        self, dy: Node, y: Node, x: Node, indices: Node, *, axis: int, distinct: bool
+    ) -> Gradients:
+        return [put_along(full(0, x.shape, x.dtype), indices, dy, axis=axis, adds=not distinct)]
+
+
+@Composite
+def put_along(x: Node, indices: Node, updates: Node, *, axis: int, adds: bool) -> Node:
+    """The counterpart of `take_along`."""
+    positions, flat = _positions(x, indices, axis), reshape(x, shape=(x.size,))
+    if not adds:
+        put: Op = set_rows
+    else:  # Only updates that lie along the axis can meet.
+        put = scatter_add if indices.shape[axis] <= _LONGEST_NARROW_SUM else add_rows
+    return reshape(put(flat, positions, updates), shape=x.shape)
+
+
+take_along = TakeAlong("take_along")
 take = Take("take")
 scatter_add = Scatter("scatter_add", "add")
 add_rows = AddRows("add_rows")
@@ -123,6 +151,19 @@ def safe_row(reader: Reader, row: int, count: int) -> Index:
     from_end = body.apply("add", row, body.constant(count, INT64))
     row = body.apply("where", body.apply("less", row, zero, dtype=BOOL), from_end, row)
     return Index.of(VALUE, body.apply("minimum", body.apply("maximum", row, zero), last), count - 1)
+
+
+def _positions(x: Node, indices: Node, axis: int) -> Node:
+    """The row-major positions in `x` of the elements that `indices` name along `axis`."""
+    others = [pair for n, pair in enumerate(zip(indices.shape, x.shape, strict=False)) if n != axis]
+    if indices.ndim != x.ndim or any(taken > extent for taken, extent in others):
+        raise ValueError(f"the indices must have the input's axes, and only axis {axis} longer")
+    strides = dense_strides(x.shape)
+    positions = where(indices < 0, indices + x.shape[axis], indices) * strides[axis]
+    for other in range(x.ndim):
+        if other != axis:
+            positions = positions + positions_among(indices.shape, (other,)) * strides[other]
+    return positions
 
 
 def _last_turns(rows: Node, count: int) -> Node:

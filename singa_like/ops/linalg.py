@@ -9,6 +9,7 @@ import numpy as np
 from singa_like.ir.graph import Node, Op
 from singa_like.ir.types import Array, Shape, TensorType, broadcast_shapes
 from singa_like.ops.base import (
+    Composite,
     Gradients,
     Structured,
     require_kind,
@@ -102,15 +103,14 @@ class MatMul(Op):
         return contract(a, b, batch=len(batch))
 
 
-class Linear(Op):
-    def expand(self, x: Node, weight: Node, bias: Node) -> Node:
-        require_shape("the bias", bias, weight.shape[1:])
-        return matmul(x, weight) + bias
-
-
 contract = Contract("contract")
 matmul = MatMul("matmul")
-linear = Linear("linear")
+
+
+@Composite
+def linear(x: Node, weight: Node, bias: Node) -> Node:
+    require_shape("the bias", bias, weight.shape[1:])
+    return matmul(x, weight) + bias
 
 
 def split_axes(a: Shape, b: Shape, batch: int) -> tuple[Shape, Shape, Shape]:

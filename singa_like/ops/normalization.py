@@ -35,30 +35,47 @@ class LogSoftmax(Op):
 
 
 class LayerNorm(Op):
-    """Over the last axis. Gives the result, the mean and the reciprocal standard deviation."""
+    """Over the last `count` axes, with a scale and a bias that broadcast.
 
-    def expand(self, x: Node, scale: Node, bias: Node, *, eps: float) -> tuple[Node, ...]:
+    Gives the result, the mean and the reciprocal standard deviation.
+    """
+
+    def expand(
+        self, x: Node, scale: Node, bias: Node, *, count: int, eps: float
+    ) -> tuple[Node, ...]:
         require_kind(x.type, "f")
-        require_shape("the scale", scale, x.shape[-1:] or (1,))
-        require_shape("the bias", bias, scale.shape)
-        last = (x.ndim - 1,)
-        centre = mean(x, axes=last)
+        axes = tuple(range(x.ndim - count, x.ndim))
+        centre = mean(x, axes=axes)
         centred = x - centre
-        inverse_spread = 1 / sqrt(mean(centred * centred, axes=last) + eps)
+        inverse_spread = 1 / sqrt(mean(centred * centred, axes=axes) + eps)
         return centred * inverse_spread * scale + bias, centre, inverse_spread
 
     def gradient(
-        self, dy: Node, y: Node, x: Node, scale: Node, bias: Node, *, eps: float
+        self, dy: Node, y: Node, x: Node, scale: Node, bias: Node, *, count: int, eps: float
     ) -> Gradients:
         _, centre, inverse_spread = y.results()
-        last = (x.ndim - 1,)
+        axes = tuple(range(x.ndim - count, x.ndim))
         unit, scaled = (x - centre) * inverse_spread, dy * scale
-        dx = scaled - mean(scaled, axes=last) - unit * mean(scaled * unit, axes=last)
+        dx = scaled - mean(scaled, axes=axes) - unit * mean(scaled * unit, axes=axes)
         return [
             dx * inverse_spread,
             unbroadcast(dy * unit, scale.shape),
             unbroadcast(dy, bias.shape),
         ]
+
+
+class RootMeanSquareNorm(Op):
+    """Over the last axis. Also gives the reciprocal of the root."""
+
+    def expand(self, x: Node, scale: Node, *, eps: float) -> tuple[Node, ...]:
+        require_kind(x.type, "f")
+        inverse_root = 1 / sqrt(mean(x * x, axes=(x.ndim - 1,)) + eps)
+        return x * inverse_root * scale, inverse_root
+
+    def gradient(self, dy: Node, y: Node, x: Node, scale: Node, *, eps: float) -> Gradients:
+        unit, scaled = x * y.result(1), dy * scale
+        dx = scaled - unit * mean(scaled * unit, axes=(x.ndim - 1,))
+        return [dx * y.result(1), unbroadcast(dy * unit, scale.shape)]
 
 
 class BatchNorm(Op):
@@ -125,6 +142,7 @@ class FixedBatchNorm(Op):
 softmax = Softmax("softmax")
 log_softmax = LogSoftmax("log_softmax")
 layer_norm = LayerNorm("layer_norm")
+rms_norm = RootMeanSquareNorm("rms_norm")
 batch_norm = BatchNorm("batch_norm")
 fixed_batch_norm = FixedBatchNorm("fixed_batch_norm")
 

@@ -6,7 +6,7 @@ in every mode, on every device and with any number of threads. `seed` and `draw`
 
 import math
 
-import numpy as np
+import ml_dtypes
 
 from singa_like.ir.graph import Node, Op
 from singa_like.ir.types import FLOAT32, FLOAT64, INT32, UINT32, UINT64, DType, Shape
@@ -63,7 +63,7 @@ def _halves(x: Node) -> tuple[Node, Node]:
 
 def _unit_interval(words: list[Node], dtype: DType) -> Node:
     """As many leading bits as `dtype` holds exactly, so that the result never rounds up to 1."""
-    (first, second), bits = words, np.finfo(dtype).nmant + 1
+    (first, second), bits = words, ml_dtypes.finfo(dtype).nmant + 1  # type: ignore[no-untyped-call]
     if bits < 32:
         return to(to(shift_right(first, 32 - bits), INT32), dtype) * 2.0**-bits
     tail = to(shift_right(second, 64 - bits), dtype)

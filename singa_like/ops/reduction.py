@@ -9,7 +9,7 @@ from singa_like.ir.graph import Node, Op
 from singa_like.ir.types import FLOAT64, Array, Shape, TensorType
 from singa_like.ops.base import Gradients, Structured, require_kind
 from singa_like.ops.elementwise import Elementwise, add, equal, maximum, minimum, to, where
-from singa_like.ops.movement import broadcast, iota, section
+from singa_like.ops.movement import broadcast, iota
 
 
 class Reduce(Structured):
@@ -63,19 +63,20 @@ class ArgExtreme(Op):
         return first_position(x, self._extreme(x, axes=axes), positions_among(x.shape, axes), axes)
 
 
-class CumulativeSum(Op):
-    def infer(self, x: TensorType, *, axis: int) -> TensorType:
+class CumulativeSum(Structured):
+    """From the end if `reverse`. Floats are added up in float64."""
+
+    def infer(self, x: TensorType, *, axis: int, reverse: bool) -> TensorType:
         require_kind(x, "iuf")
         return x
 
-    def reference(self, x: Array, *, axis: int) -> Array:
-        return np.cumsum(x, axis, FLOAT64 if x.dtype.kind == "f" else x.dtype).astype(x.dtype)
+    def reference(self, x: Array, *, axis: int, reverse: bool) -> Array:
+        order = (*[slice(None)] * axis, slice(None, None, -1 if reverse else 1))
+        wide = FLOAT64 if x.dtype.kind == "f" else x.dtype
+        return np.cumsum(x[order], axis, wide)[order].astype(x.dtype)
 
-    def gradient(self, dy: Node, y: Node, x: Node, *, axis: int) -> Gradients:
-        def flipped(z: Node) -> Node:
-            return section(z, axis, 0, z.shape[axis], -1)
-
-        return [flipped(cumsum(flipped(dy), axis=axis))]
+    def gradient(self, dy: Node, y: Node, x: Node, *, axis: int, reverse: bool) -> Gradients:
+        return [cumsum(dy, axis=axis, reverse=not reverse)]
 
 
 sum_ = Sum("sum", add)

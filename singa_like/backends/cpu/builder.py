@@ -236,6 +236,11 @@ class Builder:
         limit = count if isinstance(count, int) else self.convert("trunc", count, "i32")
         return self.compare("icmp slt", self.lane_numbers(lanes, "i32"), limit)
 
+    def any_lane(self, mask: Value) -> Value:
+        if mask.lanes == 1:
+            return mask
+        return self.pure(self.call(f"llvm.vector.reduce.or.{mask.suffix}", "i1", mask), "i1")
+
     def address(self, pointer: Value, element: str, offset: Integer) -> Value:
         if offset == 0:
             return pointer

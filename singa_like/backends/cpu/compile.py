@@ -7,7 +7,8 @@ import math
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import cast
 
 from singa_like.backends.cpu.contraction import lower_contraction, suits_matrix_kernel
 from singa_like.backends.cpu.convolution import as_forward_convolution
@@ -15,9 +16,10 @@ from singa_like.backends.cpu.disk_cache import default_cache
 from singa_like.backends.cpu.gemm_schedule import Product, schedule_product
 from singa_like.backends.cpu.grouping import Context, Kernel, group
 from singa_like.backends.cpu.jit import Jit
-from singa_like.backends.cpu.linking import link
+from singa_like.backends.cpu.linking import Loop, PlanStep, link
 from singa_like.backends.cpu.loop_schedule import schedule_nest
 from singa_like.backends.cpu.plan import Plan
+from singa_like.backends.cpu.running_sum import RunningSum, lower_running_sum, schedule_running_sum
 from singa_like.backends.cpu.schedule import Scheduled
 from singa_like.backends.cpu.target import Target, host
 from singa_like.backends.cpu.winograd import (
@@ -26,10 +28,11 @@ from singa_like.backends.cpu.winograd import (
 )
 from singa_like.compiler.dag import Dag
 from singa_like.compiler.fusion import fuse_loops
-from singa_like.compiler.lowering import Lowering
+from singa_like.compiler.lowering import Lowering, Rule, input_placement
 from singa_like.compiler.memory import plan_overwrites
 from singa_like.compiler.passes import optimize
 from singa_like.compiler.rematerialise import rematerialise
+from singa_like.compiler.repetition import Repetition, lower_scan
 from singa_like.compiler.stages import NestStage, Placement, Stage
 from singa_like.ir.graph import Graph, Node, Op, placeholder
 from singa_like.ir.index import axes, flatten
@@ -38,10 +41,13 @@ from singa_like.ir.types import Shape
 from singa_like.ops.composite import decompose
 from singa_like.ops.convolution import conv, conv_filter_gradient
 from singa_like.ops.linalg import contract
+from singa_like.ops.reduction import cumsum
+from singa_like.ops.scan import scan
 
 _MOST_PROGRAMS = 4096
 _RULES: dict[Op, Callable[[Target, Lowering, Node], Placement]] = {
     contract: lower_contraction,
+    cumsum: lower_running_sum,
     conv: lower_convolution,
     conv_filter_gradient: lower_convolution,
 }
@@ -72,6 +78,10 @@ class Compiler:
         self.target = target or host()
         self.jit = Jit(self.target, default_cache())
         self._programs: set[int] = set()
+        self._rules: dict[Op, Rule] = {
+            op: functools.partial(rule, self.target) for op, rule in _RULES.items()
+        }
+        self._rules[scan] = functools.partial(lower_scan, self._optimize, self._rules)
 
     @_undisturbed()
     def compile(
@@ -83,9 +93,8 @@ class Compiler:
         sequential: bool = False,
     ) -> Plan:
         """`replaced` maps outputs to the inputs whose layout, and perhaps memory, they take."""
-        optimized = optimize(graph, self._decompose)
-        rules = {op: functools.partial(rule, self.target) for op, rule in _RULES.items()}
-        lowered = Lowering(optimized, input_strides, replaced, rules)
+        inputs = list(map(input_placement, (node.type for node in graph.inputs), input_strides))
+        lowered = Lowering(self._optimize(graph), inputs, replaced, self._rules)
         outputs = Counter(placement.buffer for placement in set(lowered.outputs))
         external = {placement.buffer for placement in (*lowered.inputs, *lowered.outputs)}
         stages = fuse_loops(rematerialise(lowered.stages, external), outputs)
@@ -96,12 +105,33 @@ class Compiler:
         pairs = [(a, b) for a, b in pairs if outputs[a.buffer] == 1 and not outputs[b.buffer]]
         overwrites = plan_overwrites(stages, dag, pairs)
 
+        steps = self._steps(stages, dag, external, overwrites, sequential=sequential)
+        return link(steps, lowered, overwrites, self.jit, shapes_vary=self._has_seen(graph))
+
+    def _optimize(self, graph: Graph) -> Graph:
+        return optimize(graph, self._decompose)
+
+    def _steps(
+        self,
+        stages: Sequence[Stage],
+        dag: Dag,
+        external: Iterable[Buffer],
+        overwrites: Mapping[Buffer, Buffer],
+        *,
+        sequential: bool = False,
+    ) -> list[PlanStep]:
+        """`stages` grouped into kernels, and put in order."""
         users = Counter(buffer for stage in stages for buffer in {*stage.reads, *stage.writes})
         users.update(external)
         context = Context(self.target, users, overwrites)
         kernels = group([self._schedule(stage) for stage in stages], dag, context)
-        steps = list(self._in_order(stages, kernels, dag, context, sequential=sequential))
-        return link(steps, lowered, overwrites, self.jit, shapes_vary=self._has_seen(graph))
+        steps = self._in_order(stages, kernels, dag, context, sequential=sequential)
+        return [self._loop(step) if isinstance(step, Repetition) else step for step in steps]
+
+    def _loop(self, repetition: Repetition) -> Loop:
+        stages = fuse_loops(repetition.body, repetition.bound)
+        steps = self._steps(stages, Dag(stages), repetition.bound, {})
+        return Loop(repetition, cast("list[Kernel]", steps))
 
     def _decompose(self, node: Node) -> Graph | None:
         if suits_winograd(node, self.target):
@@ -115,6 +145,8 @@ class Compiler:
     def _schedule(self, stage: Stage) -> Scheduled | None:
         if isinstance(stage, Product):
             return schedule_product(stage, self.target)
+        if isinstance(stage, RunningSum):
+            return schedule_running_sum(stage, self.target)
         return schedule_nest(stage, self.target) if isinstance(stage, NestStage) else None
 
     def _in_order(
@@ -138,7 +170,11 @@ class Compiler:
             written = {buffer for member in kernel.members for buffer in member.stage.writes}
             return not written - kernel.local - context.overwrites.keys()
 
-        urgent = {v for v in dag.after if v not in kernels or only_frees(kernels[v])}
+        urgent = {
+            v
+            for v in dag.after
+            if (only_frees(kernels[v]) if v in kernels else not stages[v].writes)
+        }
         for vertex in dag.ordered(due, () if sequential else urgent):
             yield kernels.get(vertex) or stages[vertex]
             for member in kernels[vertex].members if vertex in kernels else ():

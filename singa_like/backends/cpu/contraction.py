@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 # Columns that one thread takes together, so that the left operand is not read for each panel.
 _COLUMN_GROUP = 256
+# With fewer, a core would wait for the packed operand, so the cores share its columns.
+_ROWS_FOR_A_CORE = 12
 
 
 def suits_matrix_kernel(node: Node) -> bool:
@@ -34,7 +36,9 @@ class _Sharing(NamedTuple):
 def lower_contraction(target: Target, lowering: Lowering, node: Node) -> Placement:
     a, b = node.args
     right = lowering.find(b)
-    if right is not None and right.strides[-1] != 1:
+    # In the body of a loop, packing an operand that never changes costs nothing.
+    is_steady = lowering.base_of(b) in lowering.steady
+    if right is not None and right.strides[-1] != 1 and not is_steady:
         if (result := _without_transposing(target, lowering, node)) is not None:
             return result
         right = None
@@ -44,6 +48,9 @@ def lower_contraction(target: Target, lowering: Lowering, node: Node) -> Placeme
     out = lowering.allocate(node.type, order if order and order[-1] == node.ndim - 1 else None)
 
     split, group, packs = _sharing(node, tile, left, right is not None, target)
+    if is_steady:
+        by_rows = math.prod(rows) >= _ROWS_FOR_A_CORE * target.cores
+        split, group, packs = Split.ROWS, ceil_div(b.shape[-1], tile.width) if by_rows else 1, True
     if packs:
         right = _packed(lowering, b, len(batch), tile)
         panel_stride, right_strides = right.strides[len(batch)], _without(right.strides, len(batch))

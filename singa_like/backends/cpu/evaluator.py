@@ -110,6 +110,8 @@ class Evaluator:
             source = self.body[args[-1]].dtype
             if op == "cast":
                 return scalar.cast(b, operands[0], source, dtype)
+            if op == "bitcast":
+                return b.convert(op, operands[0], scalar.element_of(dtype))
             return scalar.apply(b, op, source, *operands)
         if op == "load":
             address, lanes = self.locate(detail, index, dtype, point)

@@ -1,6 +1,7 @@
 """Gives every buffer an address and every stage its machine code, and so makes the plan."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 from singa_like.backends.cpu.grouping import Kernel
 from singa_like.backends.cpu.jit import Function, Jit
@@ -9,6 +10,7 @@ from singa_like.backends.cpu.schedule import Scheduled
 from singa_like.backends.cpu.segment import Address, Segment, can_overwrite
 from singa_like.compiler.lowering import Lowering
 from singa_like.compiler.memory import plan_arena
+from singa_like.compiler.repetition import Repetition
 from singa_like.compiler.stages import Guard, HostCall, Placement, Stage
 from singa_like.ir.kernel import Buffer
 from singa_like.ir.types import Array
@@ -16,8 +18,24 @@ from singa_like.ir.types import Array
 ARENA = 0
 
 
+class Loop(NamedTuple):
+    stage: Repetition
+    kernels: Sequence[Kernel]
+
+    def addresses(self, outside: Mapping[Buffer, Address]) -> Mapping[Buffer, Address]:
+        inside = {}
+        for buffer, operand in zip(self.stage.bound, self.stage.operands, strict=True):
+            whole, size = outside[operand.buffer], buffer.dtype.itemsize
+            start = whole.offset + operand.offset.offset * size
+            inside[buffer] = Address(whole.operand, start, per_turn=operand.strides[0] * size)
+        return {**outside, **inside}
+
+
+PlanStep: TypeAlias = Kernel | Loop | Stage
+
+
 def link(
-    steps: Sequence[Kernel | Stage],
+    steps: Sequence[PlanStep],
     lowered: Lowering,
     overwrites: Mapping[Buffer, Buffer],
     jit: Jit,
@@ -47,15 +65,23 @@ def link(
     reports: list[StageReport] = []
     kernels: list[KernelReport] = []
     scratch = {1: 0}
+
+    def add(kernel: Kernel, segment: Segment, turns: int = 1) -> None:
+        needed = segment.add_kernel(kernel, function, len(reports))
+        scratch[kernel.tasks] = max(needed, scratch.get(kernel.tasks, 0))
+        for member in kernel.members:
+            reports.append(StageReport(len(kernels), member.stage.name, turns * member.stage.flops))
+        kernels.append(KernelReport(kernel.tasks, turns * kernel.memory_bytes))
+
     segment = Segment(addresses)
     for step in steps:
         if isinstance(step, Kernel):
-            needed = segment.add_kernel(step, function, len(reports))
-            scratch[step.tasks] = max(needed, scratch.get(step.tasks, 0))
-            reports += [
-                StageReport(len(kernels), m.stage.name, m.stage.flops) for m in step.members
-            ]
-            kernels.append(KernelReport(step.tasks, step.memory_bytes))
+            add(step, segment)
+        elif isinstance(step, Loop):
+            body = Segment(step.addresses(addresses))
+            for kernel in step.kernels:
+                add(kernel, body, step.stage.turns)
+            segment.add_loop(step.stage.turns, body)
         elif isinstance(step, Guard):
             segment.add_check(step.number, step.reads[0])
         else:
@@ -87,16 +113,9 @@ def link(
     )
 
 
-def _place_in_arena(steps: Sequence[Kernel | Stage], addresses: dict[Buffer, Address]) -> int:
+def _place_in_arena(steps: Sequence[PlanStep], addresses: dict[Buffer, Address]) -> int:
     """Add the buffers that pass between steps to `addresses`. Returns the arena's size."""
-    used: list[dict[Buffer, None]] = []
-    for step in steps:
-        if isinstance(step, Kernel):
-            scratch = step.local.union(*(member.workspaces for member in step.members))
-            buffers = [b for member in step.members for b in member.buffers if b not in scratch]
-        else:
-            buffers = [*step.reads, *step.writes]
-        used.append(dict.fromkeys(buffers))
+    used = [dict.fromkeys(_buffers_in_memory(step)) for step in steps]
 
     def reusable(number: int, old: Buffer, new: Buffer) -> bool:
         step = steps[number]
@@ -106,3 +125,13 @@ def _place_in_arena(steps: Sequence[Kernel | Stage], addresses: dict[Buffer, Add
     offsets, total = plan_arena(used, sizes, reusable)
     addresses |= {b: Address(ARENA, at) for b, at in offsets.items()}
     return total
+
+
+def _buffers_in_memory(step: PlanStep) -> list[Buffer]:
+    if isinstance(step, Kernel):
+        scratch = step.local.union(*(member.workspaces for member in step.members))
+        return [b for member in step.members for b in member.buffers if b not in scratch]
+    if isinstance(step, Loop):
+        inner = [buffer for kernel in step.kernels for buffer in _buffers_in_memory(kernel)]
+        return [*step.stage.reads, *(b for b in inner if b not in step.stage.bound)]
+    return [*step.reads, *step.writes]

@@ -7,7 +7,7 @@ import numpy as np
 
 from singa_like.backends.cpu import transcendental
 from singa_like.backends.cpu.builder import Builder, Integer, Value, type_name
-from singa_like.ir.types import FLOAT16, FLOAT32, FLOAT64, DType
+from singa_like.ir.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType
 
 # For float, signed, and unsigned or bool operands.
 _OPCODES = {
@@ -30,7 +30,7 @@ _INTRINSICS = {"abs": "fabs", "rint": "roundeven"}
 
 
 def element_of(dtype: DType) -> str:
-    """The LLVM type of `dtype` in a register."""
+    """The LLVM type of `dtype` in a register. A bfloat16 is held as its bits."""
     if dtype.kind == "f":
         return {2: "half", 4: "float", 8: "double"}[dtype.itemsize]
     return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
@@ -41,6 +41,8 @@ def memory_element_of(dtype: DType) -> str:
 
 
 def from_bits(b: Builder, bits: Integer, dtype: DType) -> Value:
+    if isinstance(bits, int) and dtype == BFLOAT16:
+        return b.constant(bits, "i16")
     if isinstance(bits, int):
         return b.constant(
             np.array(bits, f"i{dtype.itemsize}").view(dtype).item(), element_of(dtype)
@@ -69,8 +71,8 @@ def apply(b: Builder, op: str, dtype: DType, *args: Value) -> Value:
         return _integer_unary(b, op, kind, x)
     if op == "negative":
         return b.pure(f"fneg {x}", x.element, x.lanes)
-    if dtype == FLOAT32 and op in transcendental.FUNCTIONS:
-        return transcendental.FUNCTIONS[op](b, x)
+    if (op, x.element) in transcendental.FUNCTIONS:
+        return transcendental.FUNCTIONS[op, x.element](b, *args)
     return _library_erf(b, x) if op == "erf" else b.intrinsic(_INTRINSICS.get(op, op), *args)
 
 
@@ -78,6 +80,8 @@ def cast(b: Builder, x: Value, source: DType, target: DType) -> Value:
     element = element_of(target)
     if source == target:
         return x
+    if BFLOAT16 in (source, target):
+        return _cast_brain_float(b, x, source, target)
     if FLOAT16 in (source, target):
         return _cast_half(b, x, source, target)
     if target.kind == "b":
@@ -94,6 +98,18 @@ def cast(b: Builder, x: Value, source: DType, target: DType) -> Value:
     else:
         opcode = ("sext" if source.kind == "i" else "zext") if grows else "trunc"
     return b.convert(opcode, x, element)
+
+
+def _cast_brain_float(b: Builder, x: Value, source: DType, target: DType) -> Value:
+    """A bfloat16 is the upper half of a float32."""
+    if source == BFLOAT16:
+        bits = b.binary("shl", b.convert("zext", x, "i32"), 16)
+        return cast(b, b.convert("bitcast", bits, "float"), FLOAT32, target)
+    single = cast(b, x, source, FLOAT32)
+    bits = b.convert("bitcast", single, "i32")
+    to_nearest_even = bits + 0x7FFF + b.binary("and", b.binary("lshr", bits, 16), 1)
+    rounded = b.select(b.compare("fcmp uno", single, single), 0x7FC00000, to_nearest_even)
+    return b.convert("trunc", b.binary("lshr", rounded, 16), "i16")
 
 
 def _cast_half(b: Builder, x: Value, source: DType, target: DType) -> Value:

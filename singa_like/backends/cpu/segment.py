@@ -15,6 +15,7 @@ from singa_like.ir.kernel import Buffer
 from singa_like.ir.types import Array
 
 SCRATCH = -1
+_KERNEL, _LOOP = -1, -2
 
 
 class Address(NamedTuple):
@@ -23,6 +24,7 @@ class Address(NamedTuple):
     per_unit: int = 0
     per_period: int = 0
     per_task: int = 0
+    per_turn: int = 0
 
 
 class Segment:
@@ -39,12 +41,15 @@ class Segment:
     def add_check(self, number: int, fault: Buffer) -> None:
         self._add([number, 0, 0, 0, 0, 0, 0, *self._addresses[fault]])
 
+    def add_loop(self, turns: int, body: "Segment") -> None:
+        self._add([_LOOP, turns, 0, 0, 0, 0, 0, *body._words])
+
     def add_kernel(
         self, kernel: Kernel, function: Callable[[Scheduled], Function], first_timer: int
     ) -> int:
         """Returns the bytes of scratch memory that each thread needs for it."""
         scratch, scratch_bytes = _plan_scratch(kernel)
-        words = [-1, kernel.units, kernel.task_units, kernel.block_units, kernel.period]
+        words = [_KERNEL, kernel.units, kernel.task_units, kernel.block_units, kernel.period]
         words += [scratch_bytes, len(kernel.members)]
         prefetches = zip(kernel.members, plan_ranges(kernel), strict=True)
         for timer, (member, (stride, ranges)) in enumerate(prefetches, first_timer):
@@ -57,8 +62,8 @@ class Segment:
                     place = place._replace(per_task=buffer.nbytes // kernel.tasks)
                 words += place
             for buffer, start, nbytes in ranges:
-                operand, offset, *_ = self._addresses[buffer]
-                words += [*Address(operand, offset + start, buffer.nbytes // kernel.units), nbytes]
+                whole, per_unit = self._addresses[buffer], buffer.nbytes // kernel.units
+                words += [*whole._replace(offset=whole.offset + start, per_unit=per_unit), nbytes]
         self._add(words)
         return scratch_bytes
 

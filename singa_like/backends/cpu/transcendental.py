@@ -1,17 +1,20 @@
-"""Vector float32 functions, within a few units in the last place.
+"""Vector functions in float32 and float64, within a few units in the last place.
 
-The coefficients are minimax fits on the stated intervals, highest power first.
+Coefficients come highest power first. Those that are written out are minimax fits for float32 on
+the stated intervals; the others are Taylor's.
 """
 
 import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import NamedTuple
 
-from singa_like.backends.cpu.builder import Builder, Value
+from singa_like.backends.cpu.builder import Builder, Value, Variable
 
-# ln 2 in two parts; the first has few enough bits that its multiples are exact.
-_LN2_HIGH = 2839 / 4096
-_LN2_LOW = math.log(2) - _LN2_HIGH
-_MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
+_LN2 = Fraction("0.69314718055994530941723212145817656807550013436")
+_HALF_PI = Fraction("1.57079632679489661923132169163975144209858469969")
+# Beyond this, the C library reduces the angle.
+_LARGEST_ANGLE = 1 << 16
 
 # exp(r), for |r| <= ln(2) / 2
 _EXP = (0.00138145577, 0.00836873577, 0.0416683899, 0.166665205, 0.499999934, 1, 1)
@@ -31,33 +34,91 @@ _LOG_ERFC = (
 )
 
 
+class _Format(NamedTuple):
+    integer: str
+    mantissa_bits: int
+    exponent_bias: int
+    exp_range: tuple[int, int]
+    """Beyond it, `exp` is zero or infinite."""
+    exp: Sequence[float]
+    sine_terms: int
+
+    @property
+    def rounder(self) -> float:
+        """Adding this leaves no bits for a fraction, so the sum's low bits are an integer."""
+        return float(3 << self.mantissa_bits - 1)
+
+
+def _taylor(powers: range, sign: int = 1) -> list[float]:
+    return [sign ** (n // 2) / math.factorial(n) for n in reversed(powers)]
+
+
+_FORMATS = {
+    "float": _Format("i32", 23, 127, (-104, 89), _EXP, 5),
+    "double": _Format("i64", 52, 1023, (-746, 710), _taylor(range(14)), 9),
+}
+
+
 def exp(b: Builder, x: Value) -> Value:
+    low, high = _FORMATS[x.element].exp_range
     # Arithmetic that underflows is very slow, so lanes that must give zero skip it.
-    vanishes = b.compare("fcmp olt", x, -104)
-    return b.select(vanishes, 0, _moderate_exp(b, b.select(vanishes, 0, _at_most(b, x, 89))))
+    vanishes = b.compare("fcmp olt", x, low)
+    return b.select(vanishes, 0, _moderate_exp(b, b.select(vanishes, 0, _at_most(b, x, high))))
 
 
 def log(b: Builder, x: Value) -> Value:
-    subnormal = b.compare("fcmp olt", x, 2.0 ** (1 - _EXPONENT_BIAS))
-    bits = b.convert("bitcast", b.select(subnormal, b.binary("fmul", x, 2.0**32), x), "i32")
-    bits_of_root_half = 0x3F3504F3
-    power = b.binary("ashr", bits - bits_of_root_half, _MANTISSA_BITS)
-    mantissa = b.convert("bitcast", bits - b.binary("shl", power, _MANTISSA_BITS), "float")
-    exponent = b.convert("sitofp", b.select(subnormal, power - 32, power), "float")
+    integer, width, bias, *_ = _FORMATS[x.element]
+    subnormal = b.compare("fcmp olt", x, 2.0 ** (1 - bias))
+    bits = b.convert("bitcast", b.select(subnormal, b.binary("fmul", x, 2.0**64), x), integer)
+    bits_of_root_half = (bias - 1 << width) + round((math.sqrt(2) - 1) * 2**width)
+    power = b.binary("ashr", bits - bits_of_root_half, width)
+    mantissa = b.convert("bitcast", bits - b.binary("shl", power, width), x.element)
+    power = b.convert("trunc", power, "i32")
+    exponent = b.convert("sitofp", b.select(subnormal, power - 64, power), x.element)
     f = b.binary("fsub", mantissa, 1)
-    small = b.multiply_add(b.binary("fmul", f, f), _polynomial(b, f, _LOG), f)
-    result = b.multiply_add(exponent, _LN2_HIGH, b.multiply_add(exponent, _LN2_LOW, small))
+    if x.element == "float":
+        result = b.multiply_add(b.binary("fmul", f, f), _polynomial(b, f, _LOG), f)
+    else:
+        ratio = b.binary("fdiv", f, b.binary("fadd", f, 2))
+        series = _polynomial(b, b.binary("fmul", ratio, ratio), [2 / n for n in range(21, 0, -2)])
+        result = b.binary("fmul", ratio, series)
+    for part in reversed(_parts(_LN2, width // 2 + 1, 2)):
+        result = b.multiply_add(exponent, part, result)
     result = b.select(b.compare("fcmp oeq", x, math.inf), x, result)
     result = b.select(b.compare("fcmp oeq", x, 0), -math.inf, result)
     return b.select(b.compare("fcmp ult", x, 0), math.nan, result)
 
 
+def power(b: Builder, base: Value, exponent: Value) -> Value:
+    """For float32, whose logarithm has digits to spare in float64."""
+    base, exponent = b.alike(base, exponent)
+    size = b.intrinsic("fabs", base)
+    wide_size, wide_exponent = (b.convert("fpext", x, "double") for x in (size, exponent))
+    wide = exp(b, b.binary("fmul", log(b, wide_size), wide_exponent))
+    is_whole, is_even = (
+        b.compare("fcmp oeq", b.intrinsic("floor", x), x)
+        for x in (exponent, b.binary("fmul", exponent, 0.5))
+    )
+    result = b.select(b.compare("fcmp oeq", size, 1), 1, b.convert("fptrunc", wide, "float"))
+    signed = b.select(is_even, result, b.intrinsic("copysign", result, base))
+    has_no_root = b.binary(
+        "and", b.compare("fcmp olt", base, 0), b.compare("fcmp one", size, math.inf)
+    )
+    result = b.select(is_whole, signed, b.select(has_no_root, math.nan, result))
+    return b.select(b.compare("fcmp oeq", exponent, 0), 1, result)
+
+
 def tanh(b: Builder, x: Value) -> Value:
     def far_from_zero(size: Value) -> Value:
-        growth = _moderate_exp(b, b.binary("fmul", _at_most(b, size, 10), 2))
+        growth = _moderate_exp(b, b.binary("fmul", _at_most(b, size, 20), 2))
         return b.binary("fdiv", 2, b.binary("fadd", growth, 1))
 
-    return _odd_sigmoid(b, x, 0.6, _TANH, far_from_zero)
+    if x.element == "float":
+        return _odd_sigmoid(b, x, 0.6, _TANH, far_from_zero)
+    series = [1.0]
+    for n in range(1, 13):  # From tanh' = 1 - tanh ** 2.
+        series.append(-sum(series[i] * series[n - 1 - i] for i in range(n)) / (2 * n + 1))
+    return _odd_sigmoid(b, x, 0.35, [*series[:0:-1], 0], far_from_zero)
 
 
 def erf(b: Builder, x: Value) -> Value:
@@ -67,7 +128,46 @@ def erf(b: Builder, x: Value) -> Value:
     return _odd_sigmoid(b, x, 0.92, _ERF, far_from_zero)
 
 
-FUNCTIONS = {"exp": exp, "log": log, "tanh": tanh, "erf": erf}
+def sin(b: Builder, x: Value) -> Value:
+    return _wave(b, x, "sin", 0)
+
+
+def cos(b: Builder, x: Value) -> Value:
+    return _wave(b, x, "cos", 1)
+
+
+FUNCTIONS: dict[tuple[str, str], Callable[..., Value]] = {
+    **{(f.__name__, element): f for f in (exp, log, tanh, sin, cos) for element in _FORMATS},
+    ("erf", "float"): erf,
+    ("pow", "float"): power,
+}
+
+
+def _wave(b: Builder, x: Value, name: str, quarter_turns: int) -> Value:
+    """The sine of `x` plus so many quarter turns."""
+    form = _FORMATS[x.element]
+    shifted = b.multiply_add(x, 2 / math.pi, form.rounder)
+    quadrant = b.convert("bitcast", shifted, form.integer) + quarter_turns
+    turns, angle = (
+        b.convert("fpext", v, "double") for v in (b.binary("fsub", shifted, form.rounder), x)
+    )
+    for part in _parts(_HALF_PI, 33, 2 if x.element == "float" else 3):
+        angle = b.multiply_add(turns, -part, angle)
+    angle = b.convert("fptrunc", angle, x.element)
+    cosine, sine_ratio = (
+        _polynomial(b, b.binary("fmul", angle, angle), _taylor(powers, -1))
+        for powers in (range(0, 2 * form.sine_terms + 1, 2), range(1, 2 * form.sine_terms, 2))
+    )
+    is_odd, is_negative = (b.compare("icmp ne", b.binary("and", quadrant, n), 0) for n in (1, 2))
+    size = b.select(is_odd, cosine, b.binary("fmul", angle, sine_ratio))
+    quick = b.select(is_negative, b.pure(f"fneg {size}", x.element, x.lanes), size)
+    result, is_large = (
+        Variable(b, quick),
+        b.compare("fcmp ogt", b.intrinsic("fabs", x), _LARGEST_ANGLE),
+    )
+    with b.when(b.any_lane(is_large)):
+        result.set(b.select(is_large, b.intrinsic(name, x), quick))
+    return result.get()
 
 
 def _odd_sigmoid(
@@ -81,24 +181,33 @@ def _odd_sigmoid(
 
 
 def _moderate_exp(b: Builder, x: Value) -> Value:
-    """For x in [-104, 89], or NaN."""
-    # Adding this leaves no bits for a fraction, so the sum's low bits are the rounded integer.
-    rounder = 1.5 * 2**_MANTISSA_BITS
-    shifted = b.multiply_add(x, 1 / math.log(2), rounder)
-    power = b.binary("fsub", shifted, rounder)
-    reduced = b.multiply_add(power, -_LN2_LOW, b.multiply_add(power, -_LN2_HIGH, x))
-    result = _polynomial(b, reduced, _EXP)
-    if x.lanes == 16 and b.target.has("avx512f"):
+    """For x in the format's `exp_range`, or NaN."""
+    form = _FORMATS[x.element]
+    shifted = b.multiply_add(x, 1 / math.log(2), form.rounder)
+    power = b.binary("fsub", shifted, form.rounder)
+    for part in _parts(_LN2, form.mantissa_bits // 2 + 1, 2):
+        x = b.multiply_add(power, -part, x)
+    result = _polynomial(b, x, form.exp)
+    if x.type == "<16 x float>" and b.target.has("avx512f"):
         options = result, b.constant(-1, "i16"), b.constant(4, "i32")
         scaled = b.call("llvm.x86.avx512.mask.scalef.ps.512", x.type, result, power, *options)
         return b.pure(scaled, "float", 16)
-    # In two halves, since 2 ** power need not be a normal number.
-    whole = b.convert("bitcast", shifted, "i32") - 0x4B400000
-    half = b.binary("ashr", whole, 1)
-    for part in (half, whole - half):
-        factor = b.binary("shl", part + _EXPONENT_BIAS, _MANTISSA_BITS)
-        result = b.binary("fmul", result, b.convert("bitcast", factor, "float"))
+    # In two halves, since 2 ** power need not be a normal number. The shift drops the higher bits.
+    whole = b.convert("bitcast", shifted, form.integer)
+    half = b.binary("lshr", whole, 1)
+    for exponent in (half, whole - half):
+        factor = b.binary("shl", exponent + form.exponent_bias, form.mantissa_bits)
+        result = b.binary("fmul", result, b.convert("bitcast", factor, x.element))
     return result
+
+
+def _parts(number: Fraction, bits: int, count: int) -> list[float]:
+    """Terms that add up to `number`. All but the last are short, and so multiply exactly."""
+    if count == 1:
+        return [float(number)]
+    unit = Fraction(2) ** (math.frexp(number)[1] - bits)
+    head = round(number / unit) * unit
+    return [float(head), *_parts(number - head, bits, count - 1)]
 
 
 def _at_most(b: Builder, x: Value, limit: float) -> Value:
@@ -107,7 +216,7 @@ def _at_most(b: Builder, x: Value, limit: float) -> Value:
 
 
 def _polynomial(b: Builder, x: Value, coefficients: Sequence[float]) -> Value:
-    total = b.constant(coefficients[0], "float")
+    total = b.constant(coefficients[0], x.element)
     for coefficient in coefficients[1:]:
         total = b.multiply_add(total, x, coefficient)
     return total

@@ -1,0 +1,179 @@
+"""The recurrent cells, each as one op over a whole sequence of (steps, batch, features)."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from singa_like.ir.graph import Graph, Node, Op, placeholder
+from singa_like.ir.types import TensorType
+from singa_like.ops.activation import relu, sigmoid
+from singa_like.ops.base import Gradients, require_kind, require_shape
+from singa_like.ops.composite import gradients_through
+from singa_like.ops.elementwise import tanh, where
+from singa_like.ops.linalg import contract
+from singa_like.ops.movement import concatenate, full, move_axis, reshape, section, unbroadcast
+from singa_like.ops.scan import after_last_step, before_each_step, scan
+
+Nodes: TypeAlias = Sequence[Node]
+
+
+class Cell(NamedTuple):
+    """The gates' arguments are `x @ Wx + h @ Wh + b`, side by side. The first state is `h`."""
+
+    gates: int
+    states: int
+    step: Callable[[Nodes, Nodes], Nodes]
+    """From the arguments and the states to the new states."""
+    splits_last_gate: bool = False
+    """Whether that gate takes its two products as two arguments, each with a bias."""
+
+    @property
+    def arguments(self) -> int:
+        return self.gates + self.splits_last_gate
+
+
+def _lstm(arguments: Nodes, states: Nodes) -> Nodes:
+    admit, keep, candidate, emit = arguments
+    memory = sigmoid(keep) * states[1] + sigmoid(admit) * tanh(candidate)
+    return sigmoid(emit) * tanh(memory), memory
+
+
+def _gru(arguments: Nodes, states: Nodes) -> Nodes:
+    reset, keep, from_input, from_state = arguments
+    candidate = tanh(from_input + sigmoid(reset) * from_state)
+    return [candidate + sigmoid(keep) * (states[0] - candidate)]
+
+
+CELLS = {
+    "tanh": Cell(1, 1, lambda arguments, _: [tanh(arguments[0])]),
+    "relu": Cell(1, 1, lambda arguments, _: [relu(arguments[0])]),
+    "lstm": Cell(4, 2, _lstm),
+    "gru": Cell(3, 1, _gru, splits_last_gate=True),
+}
+
+
+class Recurrent(Op):
+    """The operands are `x`, `Wx`, `Wh`, `b`, the first states and, for unequal lengths,
+    a bool (steps, batch, 1) that is false where the states are to stay as they are.
+
+    The first result is the history of `h`, followed by the last value of any other state. The rest
+    are the other histories and the gates' arguments, from which backward works the gates out again.
+    Only the product with `Wh` is inside the loop; the others take all the steps at once.
+    """
+
+    saves_operands = True
+
+    def expand(
+        self, x: Node, wx: Node, wh: Node, bias: Node, *rest: Node, kind: str, reverse: bool
+    ) -> Nodes:
+        cell = CELLS[kind]
+        first, mask = rest[: cell.states], rest[cell.states :]
+        _check(cell, x, wx, wh, bias, first)
+        projected = contract(x, wx, batch=0)
+        states, (own, *live) = _placeholders(first), _one_step(projected, *mask)
+        weights = _placeholders([wh, bias])
+        arguments = _mixed(cell, own, contract(states[0], weights[0], batch=0)) + weights[1]
+        new = _step(cell, _split(arguments, cell.arguments), states, live)
+        body = Graph([*states, own, *live, *weights], [*new, arguments])
+        hs, *kept = scan(
+            *(*first, projected, *mask, wh, bias),
+            body=body,
+            carried=cell.states,
+            sliced=1 + len(mask),
+            reverse=reverse,
+        ).results()
+        last = [after_last_step(history, reverse=reverse) for history in kept[:-1]]
+        return [concatenate(hs, *last, axis=0) if last else hs, *kept]
+
+    def gradient(
+        self,
+        dy: Node,
+        y: Node,
+        x: Node,
+        wx: Node,
+        wh: Node,
+        bias: Node,
+        *rest: Node,
+        kind: str,
+        reverse: bool,
+    ) -> Gradients:
+        cell, steps = CELLS[kind], x.shape[0]
+        *histories, arguments = section(y, 0, 0, steps + 1), *y.results()[1:]
+        before = [before_each_step(history, reverse=reverse) for history in histories]
+        dhs = section(dy, 0, 0, steps + 1)
+        dlast = [after_last_step(dhs, reverse=reverse)]
+        dlast += [section(dy, 0, steps + number, 1) for number in range(1, cell.states)]
+        dlast = [reshape(d, shape=d.shape[1:]) for d in dlast]
+        sequences = [before_each_step(dhs, reverse=reverse), arguments, *before]
+        sequences += rest[cell.states :]
+        *dhistories, darguments, dproduct = scan(
+            *(*dlast, *sequences, wh),
+            body=_backward_step(cell, _placeholders(dlast), _one_step(*sequences), wh.type),
+            carried=cell.states,
+            sliced=len(sequences),
+            reverse=not reverse,
+        ).results()
+        dprojected = section(darguments, 2, 0, wx.shape[1])
+        dfirst = [after_last_step(history, reverse=not reverse) for history in dhistories]
+        return [
+            contract(dprojected, move_axis(wx, 0, 1), batch=0),
+            contract(move_axis(x, -1, 0), dprojected, batch=0),
+            contract(move_axis(before[0], -1, 0), dproduct, batch=0),
+            unbroadcast(darguments, bias.shape),
+            *(reshape(d, shape=d.shape[1:]) for d in dfirst),
+        ]
+
+
+recurrent = Recurrent("recurrent")
+
+
+def _check(cell: Cell, x: Node, wx: Node, wh: Node, bias: Node, states: Nodes) -> None:
+    require_kind(x.type, "f")
+    if x.ndim != 3 or x.shape[0] == 0 or wh.ndim != 2:
+        raise ValueError("the input must be (steps, batch, features) with a step, and Wh a matrix")
+    width = wh.shape[0]
+    require_shape(f"for {x.shape[2]} features, Wx", wx, (x.shape[2], cell.gates * width))
+    require_shape("Wh", wh, (width, cell.gates * width))
+    require_shape("the bias", bias, (cell.arguments * width,))
+    for state in states:
+        require_shape("a state", state, (x.shape[1], width))
+
+
+def _step(cell: Cell, arguments: Nodes, states: Nodes, live: Nodes) -> Nodes:
+    new = cell.step(arguments, states)
+    return [where(*live, *pair) for pair in zip(new, states, strict=True)] if live else new
+
+
+def _mixed(cell: Cell, from_input: Node, from_state: Node) -> Node:
+    if not cell.splits_last_gate:
+        return from_input + from_state
+    (*a, last_a), (*b, last_b) = _split(from_input, cell.gates), _split(from_state, cell.gates)
+    return concatenate(*map(Node.__add__, a, b), last_a, last_b, axis=1)
+
+
+def _backward_step(cell: Cell, dnew: Nodes, slices: Nodes, wh: TensorType) -> Graph:
+    """From the gradients of a step's new states to those of its old ones, arguments and product."""
+    doutput, arguments, *states = slices[: 2 + cell.states]
+    weights, parts = placeholder(wh), _split(arguments, cell.arguments)
+    new = _step(cell, parts, states, slices[2 + cell.states :])
+    found = gradients_through([*parts, *states], dict(zip(new, dnew, strict=True)))
+    gradients = [d or full(0, doutput.shape, doutput.dtype) for d in found]
+    dparts, (dh, *dothers) = gradients[: len(parts)], gradients[len(parts) :]
+    dproduct = darguments = concatenate(*dparts, axis=1)
+    if cell.splits_last_gate:
+        *dshared, _, dlast = _split(darguments, cell.arguments)
+        dproduct = concatenate(*dshared, dlast, axis=1)
+    dh = contract(dproduct, move_axis(weights, 0, 1), batch=0) + dh + doutput
+    return Graph([*dnew, *slices, weights], [dh, *dothers, darguments, dproduct])
+
+
+def _split(x: Node, count: int) -> Nodes:
+    width = x.shape[1] // count
+    return [section(x, 1, number * width, width) for number in range(count)]
+
+
+def _placeholders(nodes: Nodes) -> Nodes:
+    return [placeholder(node.type) for node in nodes]
+
+
+def _one_step(*sequences: Node) -> Nodes:
+    return [placeholder(TensorType(x.shape[1:], x.dtype)) for x in sequences]

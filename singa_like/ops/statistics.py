@@ -1,0 +1,62 @@
+"""Reductions that are formulas in sums and extremes. Reduced axes stay, with extent 1."""
+
+import math
+
+from singa_like.ir.graph import Node, Op
+from singa_like.ir.types import FLOAT64, Shape
+from singa_like.ops.base import Composite, Gradients
+from singa_like.ops.elementwise import (
+    absolute,
+    equal,
+    maximum,
+    power,
+    sign,
+    sqrt,
+    square,
+    to,
+    where,
+)
+from singa_like.ops.reduction import max_, mean, sum_
+
+
+@Composite
+def variance(x: Node, *, axes: Shape, ddof: int) -> Node:
+    count = math.prod(x.shape[axis] for axis in axes)
+    return sum_(square(x - mean(x, axes=axes)), axes=axes) / max(count - ddof, 0)
+
+
+class Norm(Op):
+    """Powers are added up in float64, where those of a float32 neither overflow nor vanish."""
+
+    def expand(self, x: Node, *, axes: Shape, order: float) -> Node:
+        if order == 1 or x.size == 0:
+            return sum_(absolute(x), axes=axes)
+        if order == math.inf:
+            return max_(absolute(x), axes=axes)
+        wide = to(x, FLOAT64)
+        if order == 2:
+            return to(sqrt(sum_(square(wide), axes=axes)), x.dtype)
+        return to(power(sum_(power(absolute(wide), order), axes=axes), 1 / order), x.dtype)
+
+    def gradient(self, dy: Node, y: Node, x: Node, *, axes: Shape, order: float) -> Gradients:
+        """Zero where the norm is."""
+        if order == 1:
+            return [dy * sign(x)]
+        if order == math.inf:
+            greatest = to(equal(absolute(x), y), x.dtype)
+            return [sign(x) * greatest * (dy / sum_(greatest, axes=axes))]
+        unit = x / where(equal(y, 0), 1, y)
+        if order == 2:
+            return [dy * unit]
+        return [dy * sign(x) * power(where(equal(x, 0), 1, absolute(unit)), order - 1)]
+
+
+norm = Norm("norm")
+
+
+@Composite
+def cosine_similarity(a: Node, b: Node) -> Node:
+    """Along the last axis; zero for a vector of zeros."""
+    last = (a.ndim - 1,)
+    sizes = norm(a, axes=last, order=2.0) * norm(b, axes=last, order=2.0)
+    return sum_(a * b, axes=last) / maximum(sizes, 1e-30)
