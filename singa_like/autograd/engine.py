@@ -1,11 +1,11 @@
 """Asking for gradients, and the scopes that decide what is recorded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 
 from singa_like.device.scope import scoped
 from singa_like.tensor import Tensor, zeros_like
-from singa_like.tensor.backward import leaf_gradients
+from singa_like.tensor.backward import find_gradients
 from singa_like.tensor.promotion import beside, require_tensor
 
 
@@ -20,32 +20,51 @@ def enable_grad() -> AbstractContextManager[None]:
 
 
 def backward(
-    y: Tensor, dy: Tensor | float | None = None, *, retain_graph: bool = False
+    y: Tensor,
+    dy: Tensor | float | None = None,
+    *,
+    retain_graph: bool = False,
+    create_graph: bool = False,
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Each parameter that `y` depends on, with its gradient. `dy` is ones by default."""
-    found = leaf_gradients(y, _seed(y, dy), retain_graph=retain_graph)
+    found = find_gradients(y, _seed(y, dy), retain_graph=retain_graph, create_graph=create_graph)
     # Each is let go as it is handed over, so that one that has been used need not be stored.
     found.reverse()
     return (pair for pair in (found.pop() for _ in range(len(found))) if pair[0].stores_grad)
 
 
 def gradients(
-    y: Tensor, dy: Tensor | float | None = None, *, retain_graph: bool = False
+    y: Tensor,
+    dy: Tensor | float | None = None,
+    *,
+    retain_graph: bool = False,
+    create_graph: bool = False,
 ) -> dict[Tensor, Tensor]:
-    return dict(backward(y, dy, retain_graph=retain_graph))
+    return dict(backward(y, dy, retain_graph=retain_graph, create_graph=create_graph))
 
 
 def grad(
-    y: Tensor, xs: Sequence[Tensor], dy: Tensor | float | None = None, *, retain_graph: bool = False
+    y: Tensor,
+    xs: Tensor | Iterable[Tensor],
+    dy: Tensor | float | None = None,
+    create_graph: bool = False,
+    *,
+    retain_graph: bool = False,
 ) -> list[Tensor]:
-    """The gradient for each of `xs`, which must have no history; zeros for those `y` ignores."""
+    """The gradient for each of `xs`; zeros for those that `y` does not depend on.
+
+    With `create_graph`, the gradients have a history, and so can be differentiated in their turn.
+    """
     xs = [xs] if isinstance(xs, Tensor) else list(xs)
     require_tensor(*xs)
     for number, x in enumerate(xs):
-        if not x.requires_grad or x.creator is not None:
-            raise ValueError(f"grad: xs[{number}] must require a gradient and have no history")
-    found = dict(leaf_gradients(y, _seed(y, dy), retain_graph=retain_graph))
-    return [found[x] if x in found else zeros_like(x) for x in xs]
+        if not x.requires_grad:
+            raise ValueError(f"grad: xs[{number}] must require a gradient")
+    pairs = find_gradients(
+        y, _seed(y, dy), xs, retain_graph=retain_graph, create_graph=create_graph
+    )
+    found = {id(x.creator or x): gradient for x, gradient in pairs}
+    return [found[key] if (key := id(x.creator or x)) in found else zeros_like(x) for x in xs]
 
 
 def _seed(y: Tensor, dy: Tensor | float | None) -> Tensor | None:

@@ -1,18 +1,16 @@
-"""Differentiable functions on elements, shapes and matrices."""
+"""Differentiable functions on elements, and across matrices."""
 
-import builtins
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from singa_like import tensor
 from singa_like.ir.types import BOOL
-from singa_like.ops import elementwise, linalg, normalization
+from singa_like.ops import activation, analytic, elementwise, linalg, normalization, statistics
 from singa_like.tensor import Tensor
-from singa_like.tensor.axes import Axes, checked_axis
+from singa_like.tensor.axes import Axes, checked_axis, reshaped
 from singa_like.tensor.base import apply
-from singa_like.tensor.functions import unary
+from singa_like.tensor.elementwise import unary
 from singa_like.tensor.promotion import (
     beside,
     binary,
@@ -24,15 +22,31 @@ from singa_like.tensor.promotion import (
     require_tensor,
 )
 from singa_like.tensor.promotion import cast as cast_to
+from singa_like.tensor.rows import spread
 
 cos = unary(elementwise.cos)
 erf = unary(elementwise.erf)
 floor = unary(elementwise.floor)
-gelu = unary(elementwise.gelu)
 negative = unary(elementwise.negative)
-relu = unary(elementwise.relu)
+reciprocal = unary(elementwise.reciprocal)
+round = unary(elementwise.round_)
 rounde = unary(elementwise.rint)
 sin = unary(elementwise.sin)
+acos = unary(analytic.acos)
+acosh = unary(analytic.acosh)
+asin = unary(analytic.asin)
+asinh = unary(analytic.asinh)
+atan = unary(analytic.atan)
+atanh = unary(analytic.atanh)
+cosh = unary(analytic.cosh)
+expm1 = unary(analytic.expm1)
+log1p = unary(analytic.log1p)
+sinh = unary(analytic.sinh)
+tan = unary(analytic.tan)
+relu = unary(activation.relu)
+silu = unary(activation.silu)
+softplus = unary(activation.softplus)
+softsign = unary(activation.softsign)
 
 add = functools.partial(binary, elementwise.add)
 sub = functools.partial(binary, elementwise.sub)
@@ -48,6 +62,37 @@ def greater(a: Tensor | float, b: Tensor | float) -> Any:
     return less(b, a)
 
 
+def _not(x: Tensor) -> Any:
+    return equal(x, 0)
+
+
+def _logical(op: elementwise.Elementwise, a: Any, b: Any) -> Any:
+    return apply(op, *(cast_to(x, BOOL) for x in promoted(a, b)))
+
+
+_and = functools.partial(_logical, elementwise.and_)
+_or = functools.partial(_logical, elementwise.or_)
+_xor = functools.partial(_logical, elementwise.xor)
+
+
+def identity(x: Tensor) -> Tensor:
+    require_tensor(x)
+    return x.clone()
+
+
+def sum(*xs: Tensor | float) -> Any:
+    """Elementwise, across the arguments."""
+    return _across(elementwise.add, xs)
+
+
+add_all = sum
+
+
+def mean(*xs: Tensor | float) -> Any:
+    """Elementwise, across the arguments."""
+    return sum(*(floating(x) if isinstance(x, Tensor) else x for x in xs)) / len(xs)
+
+
 def max(*xs: Tensor | float) -> Any:
     """Elementwise, across the arguments."""
     return _across(elementwise.maximum, xs)
@@ -60,17 +105,43 @@ def min(*xs: Tensor | float) -> Any:
 
 def _across(op: elementwise.Elementwise, xs: Sequence[Any]) -> Any:
     if not xs:
-        raise ValueError(f"{op.name}: there is nothing to choose from")
+        raise ValueError(f"{op.name}: there are no operands")
     if len(xs) == 1:
         require_tensor(*xs)
         return xs[0].clone()
     return functools.reduce(functools.partial(binary, op), xs)
 
 
-def clip(x: Tensor, min: float | None = None, max: float | None = None) -> Tensor:
+def gelu(x: Tensor, approximate: bool = False) -> Tensor:
+    """By way of `tanh` if `approximate`."""
+    return apply(activation.gelu_by_tanh if approximate else activation.gelu, floating(x))
+
+
+def prelu(x: Tensor, slope: Tensor | float) -> Any:
+    return binary(activation.prelu, floating(x), slope)
+
+
+def leakyrelu(x: Tensor, a: float = 0.01) -> Any:
+    return prelu(x, a)
+
+
+def selu(x: Tensor, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Any:
+    return apply(activation.selu, *promoted(floating(x), alpha, gamma))
+
+
+def elu(x: Tensor, alpha: float = 1) -> Any:
+    return selu(x, alpha, 1)
+
+
+def hardsigmoid(x: Tensor, alpha: float = 0.2, gamma: float = 0.5) -> Any:
+    """`alpha * x + gamma`, clipped to [0, 1]."""
+    return apply(activation.hardsigmoid, *promoted(floating(x), alpha, gamma))
+
+
+def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Any:
     require_tensor(x)
-    x = x.clone() if min is None else where(min, x, x < min)
-    return x if max is None else where(max, x, x > max)
+    operands = promoted(x, *(limit for limit in (min, max) if limit is not None))
+    return apply(activation.clip, *operands, has_min=min is not None, has_max=max is not None)
 
 
 def where(x: Tensor | float, y: Tensor | float, condition: Any) -> Tensor:
@@ -94,25 +165,6 @@ def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     return apply(normalization.log_softmax, floating(x), axis=checked_axis("log_softmax", x, axis))
 
 
-def flatten(x: Tensor, axis: int = 1) -> Tensor:
-    """A matrix, with the axes before `axis` as its rows."""
-    require_tensor(x)
-    if builtins.abs(axis) > x.ndim():
-        raise ValueError(f"flatten({x._type}): axis {axis} is out of range")
-    return x.reshape((math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
-
-
-def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
-    """As in ONNX, an extent of 0 keeps the input's, and one of -1 is inferred."""
-    require_tensor(x)
-    return x.reshape([x.shape[i] if n == 0 and i < x.ndim() else n for i, n in enumerate(shape)])
-
-
-def transpose(x: Tensor, shape: Sequence[int] | None = None) -> Tensor:
-    """`shape` is the new order of the axes."""
-    return tensor.transpose(x, shape)
-
-
 def reduce_sum(x: Tensor, axes: Axes = None, keepdims: int = 1) -> Tensor:
     require_tensor(x)
     return x.sum(axes, bool(keepdims))
@@ -121,3 +173,35 @@ def reduce_sum(x: Tensor, axes: Axes = None, keepdims: int = 1) -> Tensor:
 def reduce_mean(x: Tensor, axes: Axes = None, keepdims: int = 1) -> Tensor:
     require_tensor(x)
     return x.mean(axes, bool(keepdims))
+
+
+def add_bias(x: Tensor, b: Tensor, axis: int = 0) -> Any:
+    """Adds `b` to each row of the matrix `x`, or with `axis=1` to each column."""
+    if axis not in (0, 1):
+        raise ValueError(f"add_bias: the axis must be 0 or 1, not {axis}")
+    return add(x, spread("add_bias", b, x, as_row=axis == 0))
+
+
+def gemm(
+    A: Tensor,
+    B: Tensor,
+    C: Tensor | None = None,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+) -> Any:
+    """`alpha * A @ B + beta * C`, for matrices that may first be transposed. `C` broadcasts."""
+    require_tensor(A, B)
+    if A.ndim() != 2 or B.ndim() != 2:
+        raise ValueError(f"gemm({A._type}, {B._type}): both must be matrices")
+    y = tensor.mult(A.T() if transA else A, B.T() if transB else B, alpha=alpha)
+    return y if C is None else y + (C if beta == 1 else C * beta)
+
+
+def cossim(a: Tensor, b: Tensor) -> Any:
+    """The cosine of the angle between each row of `a` and the same row of `b`."""
+    a, b = promoted(floating(a), floating(b))
+    if a.shape != b.shape or not a.shape:
+        raise ValueError(f"cossim({a._type}, {b._type}): both must be rows of one shape")
+    return reshaped(apply(statistics.cosine_similarity, a, b), a.shape[:-1])

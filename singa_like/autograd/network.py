@@ -1,23 +1,23 @@
-"""The functions behind the layers. Images are (batch, channels, spatial...)."""
+"""The functions behind the dense, normalising, attending and recurrent layers."""
 
-import functools
 from collections.abc import Sequence
-from typing import TypeAlias
 
+import numpy as np
+
+from singa_like.autograd.functions import where
 from singa_like.device.scope import current
-from singa_like.ir.types import as_integers
+from singa_like.ir.types import FLOAT32, promote
 from singa_like.ops import attention as attention_ops
-from singa_like.ops import convolution, linalg, normalization, random
-from singa_like.ops import window as window_ops
-from singa_like.ops.indexing import take
-from singa_like.ops.window import Window
+from singa_like.ops import linalg, normalization, random
+from singa_like.ops.recurrent import CELLS
+from singa_like.ops.recurrent import recurrent as recurrent_op
 from singa_like.tensor import Tensor
+from singa_like.tensor.axes import checked_axis
 from singa_like.tensor.base import apply
 from singa_like.tensor.bounds import checked_indices
+from singa_like.tensor.indexing import Selection
 from singa_like.tensor.promotion import beside, cast, floating, promoted, require_tensor, scalar
 from singa_like.tensor.tensor import random_key
-
-Sizes: TypeAlias = int | Sequence[int]
 
 
 def linear(x: Tensor, w: Tensor, b: Tensor | None = None) -> Tensor:
@@ -25,48 +25,6 @@ def linear(x: Tensor, w: Tensor, b: Tensor | None = None) -> Tensor:
     if b is None:
         return apply(linalg.matmul, *promoted(x, w))  # type: ignore[no-any-return]
     return apply(linalg.linear, *promoted(x, w, b))  # type: ignore[no-any-return]
-
-
-def conv(
-    x: Tensor,
-    w: Tensor,
-    b: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes = 0,
-    dilation: Sizes = 1,
-    group: int = 1,
-    pad_mode: str = "NOTSET",
-) -> Tensor:
-    """`w` is (outputs, channels / group, kernel...)."""
-    operands: Sequence[Tensor] = promoted(x, w) if b is None else promoted(x, w, b)
-    window = _window(
-        "conv", operands[0], operands[1].shape[2:], stride, padding, dilation, pad_mode
-    )
-    op = convolution.conv if b is None else convolution.conv_with_bias
-    return apply(op, *operands, window=window, groups=group)
-
-
-def max_pool(
-    x: Tensor,
-    kernel: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    pad_mode: str = "NOTSET",
-) -> Tensor:
-    window = _window("max_pool", x, kernel, stride, padding, 1, pad_mode)
-    return apply(window_ops.max_pool, floating(x), window=window)
-
-
-def avg_pool(
-    x: Tensor,
-    kernel: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    pad_mode: str = "NOTSET",
-) -> Tensor:
-    """The mean leaves padding out."""
-    window = _window("avg_pool", x, kernel, stride, padding, 1, pad_mode)
-    return apply(window_ops.average_pool, floating(x), window=window)
 
 
 def batch_norm(
@@ -79,10 +37,14 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """In training mode, uses the batch's statistics and moves the running ones towards them."""
-    operands: Sequence[Tensor] = promoted(x, scale, bias, running_mean, running_var)
+    operands: list[Tensor] = [*promoted(x, scale, bias)]
+    require_tensor(running_mean, running_var)
+    # The statistics may be float32 beside 16-bit operands.
+    wide = promote(operands[0].dtype, FLOAT32)
+    operands += [cast(running_mean, wide), cast(running_var, wide)]
     if not current.scope.is_training:
         return apply(normalization.fixed_batch_norm, *operands, eps=eps)
-    weight = scalar(momentum, operands[0].dtype, x)
+    weight = scalar(momentum, wide, x)
     statistics: list[Tensor] = []
     y = apply(normalization.batch_norm, *operands, weight, others=statistics, eps=eps)
     mean, variance, *_ = statistics
@@ -93,7 +55,44 @@ def batch_norm(
 
 def layer_norm(x: Tensor, scale: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
     """Over the last axis."""
-    return apply(normalization.layer_norm, *promoted(x, scale, bias), eps=eps)  # type: ignore[no-any-return]
+    x, *weights = _with_weights("layer_norm", x, -1, scale, bias)
+    return apply(normalization.layer_norm, x, *weights, count=1, eps=eps)
+
+
+def rms_norm(x: Tensor, scale: Tensor, eps: float = 1e-5) -> Tensor:
+    """Divides by the root mean square along the last axis."""
+    return apply(normalization.rms_norm, *_with_weights("rms_norm", x, -1, scale), eps=eps)
+
+
+def group_norm(x: Tensor, groups: int, scale: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
+    """Over each of `groups` runs of channels, in each of (batch, channels, spatial...) images."""
+    x, *weights = _with_weights("group_norm", x, 1, scale, bias)
+    batch, channels, *image = x.shape
+    if groups < 1 or channels % groups:
+        raise ValueError(f"group_norm({x._type}): {groups} groups do not divide the channels")
+    split = (groups, channels // groups)
+    weights = [weight.reshape((*split, *[1] * len(image))) for weight in weights]
+    grouped = x.reshape((batch, *split, *image))
+    y = apply(normalization.layer_norm, grouped, *weights, count=1 + len(image), eps=eps)
+    return y.reshape(x.shape)
+
+
+def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
+    """Over each channel of each image."""
+    return group_norm(x, x.shape[checked_axis("instance_norm", x, 2) - 1], scale, bias, eps)
+
+
+def _with_weights(name: str, x: Tensor, axis: int, *weights: Tensor) -> Sequence[Tensor]:
+    operands: Sequence[Tensor] = promoted(x, *weights)
+    shape = operands[0].shape
+    wanted = shape[axis:][:1]
+    for weight in operands[1:]:
+        if weight.shape != wanted or not wanted:
+            raise ValueError(
+                f"{name}({operands[0]._type}): the scale and any bias must have shape {wanted}, "
+                f"that of axis {axis}, not {weight.shape}"
+            )
+    return operands
 
 
 def attention(
@@ -103,14 +102,8 @@ def attention(
     operands: list[Tensor] = [*promoted(q, k, v)]
     if mask is not None:
         mask = beside(mask, operands[0])
-        operands.append(cast(mask, operands[0].dtype) if mask.dtype.kind == "f" else mask)
+        operands.append(cast(mask, operands[0].dtype) if mask._type.kind == "f" else mask)
     return apply(attention_ops.attention, *operands, causal=bool(causal))
-
-
-def embedding(x: Tensor, w: Tensor) -> Tensor:
-    """The rows of `w` that the integers `x` name."""
-    require_tensor(w)
-    return apply(take, w, checked_indices(beside(x, w), 0, len(w), "embedding: an index"))
 
 
 def dropout(x: Tensor, ratio: float = 0.5) -> Tensor:
@@ -123,49 +116,36 @@ def dropout(x: Tensor, ratio: float = 0.5) -> Tensor:
     return apply(random.dropout, x, scalar(ratio, x.dtype, x), *random_key(x))
 
 
-def _window(
-    name: str,
+def recurrent(
     x: Tensor,
-    kernel: Sizes,
-    stride: Sizes | None,
-    padding: Sizes,
-    dilation: Sizes,
-    pad_mode: str,
-) -> Window:
-    require_tensor(x)
-    options = (kernel, kernel if stride is None else stride, dilation, padding)
-    try:
-        return _cached_window(x.shape[2:], pad_mode, *map(as_integers, options))
-    except ValueError as error:
-        raise ValueError(f"{name}({x._type}): {error}") from None
+    weights: Sequence[Tensor],
+    states: Sequence[Tensor],
+    kind: str = "lstm",
+    reverse: bool = False,
+    lengths: Tensor | Sequence[int] | None = None,
+) -> tuple[Tensor, ...]:
+    """One direction of one layer, over `x` of (steps, batch, features), with `Wx`, `Wh` and `b`.
+
+    `kind` is tanh, relu, lstm or gru. Gives `h` after each step, and then the last of each state.
+    Beyond a sequence's length, its states stay as they are and its outputs are zero.
+    """
+    if kind not in CELLS or (len(weights), len(states)) != (3, CELLS[kind].states):
+        raise ValueError(
+            f"recurrent: needs a kind among {tuple(CELLS)}, three weights and its states"
+        )
+    operands: Sequence[Tensor] = promoted(floating(x), *weights, *states)
+    live = [] if lengths is None else [_live_steps(x, beside(lengths, x))]
+    y = apply(recurrent_op, *operands, *live, kind=kind, reverse=bool(reverse))
+    steps = len(x)
+    outputs = Selection(y, slice(0, steps) if reverse else slice(1, steps + 1)).get()
+    last = [Selection(y, row).get() for row in (0 if reverse else steps, *range(steps + 1, len(y)))]
+    return where(outputs, 0, *live) if live else outputs, *last
 
 
-@functools.lru_cache(maxsize=1024)
-def _cached_window(image: tuple[int, ...], pad_mode: str, *options: tuple[int, ...]) -> Window:
-    rank = len(image)
-    if rank == 0:
-        raise ValueError("the input must have batch, channel and spatial axes")
-    size, stride, dilation, padding = (
-        given * rank if len(given) == 1 else given for given in options
-    )
-    if len(padding) == rank:
-        padding = tuple(side for both in padding for side in (both, both))
-    if {len(size), len(stride), len(dilation), len(padding) / 2} != {rank}:
+def _live_steps(x: Tensor, lengths: Tensor) -> Tensor:
+    if x.ndim() != 3 or lengths.shape != x.shape[1:2]:
         raise ValueError(
-            f"kernel {size}, stride {stride}, dilation {dilation} and padding {options[3]} must "
-            f"each describe {rank} spatial axes"
+            f"recurrent({x._type}): the lengths must be one for each sequence, not {lengths._type}"
         )
-    window = Window(size, stride, dilation, tuple(zip(padding[::2], padding[1::2], strict=True)))
-    if pad_mode == "NOTSET":
-        return window
-    if pad_mode not in ("SAME_UPPER", "SAME_LOWER") or min(stride) < 1:
-        raise ValueError(
-            f"pad_mode {pad_mode!r} must be NOTSET, "
-            "or SAME_UPPER or SAME_LOWER with positive strides"
-        )
-    totals = [
-        max(span - ((n - 1) % s + 1), 0)
-        for n, s, span in zip(image, stride, window.span, strict=True)
-    ]
-    befores = [(total + (pad_mode == "SAME_LOWER")) // 2 for total in totals]
-    return window._replace(padding=tuple((b, t - b) for b, t in zip(befores, totals, strict=True)))
+    lengths = checked_indices(lengths, 0, len(x) + 1, "recurrent: a length")
+    return beside(np.arange(len(x))[:, None, None], x) < lengths.reshape((-1, 1))  # type: ignore[no-any-return]

@@ -1,5 +1,7 @@
 """Devices, which hold tensors and run their operations."""
 
+from collections.abc import Iterable
+
 from singa_like.backends.cpu.threads import checked_thread_count
 from singa_like.device.device import Device, cpu
 
@@ -7,7 +9,14 @@ __all__ = [
     "Device",
     "create_cpu_device",
     "create_cuda_gpu",
+    "create_cuda_gpu_on",
+    "create_cuda_gpus",
+    "create_cuda_gpus_on",
+    "device_query",
+    "get_best_device",
     "get_default_device",
+    "get_gpu_ids",
+    "get_gpu_mem_size",
     "get_num_gpus",
     "set_default_device",
     "set_num_threads",
@@ -31,13 +40,51 @@ def create_cpu_device() -> Device:
     return cpu
 
 
-def create_cuda_gpu() -> Device:
-    raise RuntimeError("create_cuda_gpu: this version of singa_like runs on the CPU only")
+def get_best_device() -> Device:
+    """A GPU if there is one to use, and otherwise the CPU."""
+    return create_cuda_gpu() if get_num_gpus() else cpu
+
+
+def get_gpu_ids() -> list[int]:
+    """The GPUs that this version can use, which are none."""
+    return []
 
 
 def get_num_gpus() -> int:
-    """How many GPUs this version can use."""
-    return 0
+    return len(get_gpu_ids())
+
+
+def create_cuda_gpu_on(device_id: int) -> Device:
+    raise _no_such_gpu(device_id)
+
+
+def create_cuda_gpu() -> Device:
+    return create_cuda_gpu_on(0)
+
+
+def create_cuda_gpus_on(device_ids: Iterable[int]) -> list[Device]:
+    return [create_cuda_gpu_on(device_id) for device_id in device_ids]
+
+
+def create_cuda_gpus(num: int) -> list[Device]:
+    return create_cuda_gpus_on(range(num))
+
+
+def get_gpu_mem_size(id: int) -> tuple[int, int]:
+    raise _no_such_gpu(id)
+
+
+def device_query(id: int) -> str:
+    if id != cpu.id():
+        raise _no_such_gpu(id)
+    return f"CPU, with {cpu.threads} threads"
+
+
+def _no_such_gpu(device_id: int) -> Exception:
+    return RuntimeError(
+        f"there is no GPU {device_id}: this version of singa_like runs on the CPU only. "
+        "device.get_best_device() gives a device that works"
+    )
 
 
 def set_num_threads(count: int) -> None:

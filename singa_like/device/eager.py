@@ -14,10 +14,9 @@ from singa_like.backends.cpu.plan import Plan, Run
 from singa_like.compiler.passes import simplify
 from singa_like.device.signature import Signature, picker
 from singa_like.ir.graph import Graph, Node
-from singa_like.ir.types import FLOAT16, Array, Shape
+from singa_like.ir.types import BFLOAT16, HALVES, Array, Shape
 from singa_like.ops.base import View
 from singa_like.ops.composite import decompose, expand_all
-from singa_like.ops.elementwise import Elementwise
 
 if TYPE_CHECKING:
     from singa_like.device.device import Device
@@ -63,7 +62,8 @@ def runner_for(signature: Signature, device: Device) -> Runner:
 
 def _without_reference(node: Node) -> Graph | None:
     # NumPy's own float16 ufuncs round just as a widened op does.
-    narrow = any(arg.dtype == FLOAT16 for arg in node.args) and not isinstance(node.op, Elementwise)
+    widened = {BFLOAT16} if isinstance(node.op.reference, np.ufunc) else HALVES
+    narrow = node.op.arithmetic and any(arg.dtype in widened for arg in node.args)
     return decompose(node) if narrow or not node.op.defines("reference") else None
 
 

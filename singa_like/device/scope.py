@@ -24,6 +24,8 @@ class Scope:
         """False in `no_grad`, True in `enable_grad`."""
         self.constants: Container[int] = ()
         """The ids of parameters that no gradient is recorded for."""
+        self.segment: Any = None
+        """The `autograd.checkpoint` that is running its function."""
         self.training: bool | None = None
         self.layers: list[Any] = []
         """The layers being called, outermost first."""

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from singa_like.ir.graph import INPUT, Attrs, Graph, Node, Op, Types, placeholder
-from singa_like.ops.composite import Call, operand_gradients
+from singa_like.ir.graph import Attrs, Graph, Node, Op, Types, placeholder
+from singa_like.ops.composite import Call, Results, operand_gradients, with_single_results
 
 # In signatures of one op; one that holds a whole graph counts for more.
 _MOST_WEIGHT = 1 << 14
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Pullback:
     """Computes the gradients of the operands numbered `targets`, from `dy` and the saved values."""
 
@@ -22,6 +23,17 @@ class Pullback:
     saved: Callable[[list[Any]], Sequence[Any]]
     """Picks them from the operands followed by the results."""
     targets: tuple[int, ...]
+    origin: Signature
+
+    @functools.cached_property
+    def differentiable(self) -> Graph:
+        """The same, from `dy`, the operands and the first result, in differentiable ops."""
+        operands = [placeholder(operand) for operand in self.origin.operands]
+        dy, y = placeholder(self.origin.types[0]), placeholder(self.origin.types[0])
+        _, *further = self.origin.node(operands).results()
+        assert isinstance(self.call.op, Call)
+        gradients = self.call.op.graph(dy, *self.saved([*operands, y, *further]))
+        return with_single_results(Graph([dy, *operands, y], gradients))
 
 
 class Signature:
@@ -47,36 +59,22 @@ class Signature:
     def pullback(self, wanted: int) -> Pullback | None:
         """For the operands whose bits are set in `wanted`; None if no gradient reaches any."""
         if wanted not in self.pullbacks:
-            differentiable = wanted and self.types[0].dtype.kind == "f"
+            differentiable = wanted and self.types[0].kind == "f"
             self.pullbacks[wanted] = self._trace(wanted) if differentiable else None
         return self.pullbacks[wanted]
 
     def _trace(self, wanted: int) -> Pullback | None:
         operands = [placeholder(operand) for operand in self.operands]
-        dy, y = placeholder(self.types[0]), _Results(self.types)
+        dy, y = placeholder(self.types[0]), Results([*map(placeholder, self.types)])
         found = operand_gradients(self.node(operands), dy, y)
         gradients = {n: dx for n, dx in enumerate(found) if wanted >> n & 1 and dx is not None}
         if not gradients:
             return None
-        live = Graph((), gradients.values()).live
+        live = Graph((), [*gradients.values(), *operands * self.op.saves_operands]).live
         saved = {n: node for n, node in enumerate((*operands, *y.results())) if node in live}
         graph = Graph([dy, *saved.values()], gradients.values())
         call = Signature.of_graph(f"{self.op.name} gradient", graph)
-        return Pullback(call, picker(list(saved)), tuple(gradients))
-
-
-class _Results(Node):
-    """A placeholder for each result of an op, to show which of them its gradient needs."""
-
-    def __init__(self, types: Types) -> None:
-        super().__init__(INPUT, (), {}, types[:1])
-        self._others = [placeholder(other) for other in types[1:]]
-
-    def result(self, number: int) -> Node:
-        return self._others[number - 1] if number else self
-
-    def results(self) -> tuple[Node, ...]:
-        return (self, *self._others)
+        return Pullback(call, picker(list(saved)), tuple(gradients), self)
 
 
 def picker(positions: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:

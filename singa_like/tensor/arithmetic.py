@@ -14,6 +14,8 @@ from singa_like.tensor.base import TensorBase, apply
 from singa_like.tensor.promotion import binary, cast, compare, divide, power
 
 _OPERANDS = (TensorBase, int, float, np.ndarray, np.generic, list, tuple)
+# An in-place result may be of the Tensor's own kind, or an earlier one.
+_KINDS = "buif"
 
 
 def _operators(compute: Op | Callable[[Any, Any], Any]) -> tuple[Any, Any, Any]:
@@ -80,7 +82,7 @@ class Arithmetic(TensorBase):
             result = compute()
             if result.shape != self.shape:
                 raise ValueError(f"in-place: a {result._type} result does not fit {self._type}")
-            if not np.can_cast(result.dtype, self.dtype, "same_kind"):
+            if _KINDS.index(result._type.kind) > _KINDS.index(self._type.kind):
                 raise TypeError(f"in-place: a {result._type} result does not fit {self._type}")
             result = cast(result, self.dtype)
         self._assign(result._value)

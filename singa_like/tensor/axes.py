@@ -34,9 +34,9 @@ def reshaped(x: T, shape: Shape) -> T:
     return x if x.shape == shape else apply(reshape, x, shape=shape)
 
 
-def reduce(op: Op, x: T, axes: Axes, keepdims: bool) -> T:
+def reduce(op: Op, x: T, axes: Axes, keepdims: bool, **attrs: float) -> T:
     reduced = tuple(sorted(checked_axes(op.name, x, axes)))
-    result = apply(op, x, axes=reduced)
+    result = apply(op, x, others=None, axes=reduced, **attrs)
     if keepdims:
         return result
     return reshaped(result, tuple([n for axis, n in enumerate(x.shape) if axis not in reduced]))

@@ -1,4 +1,7 @@
-"""Reverse-mode differentiation along the tape."""
+"""Reverse-mode differentiation along the tape.
+
+The usual pass works on bare values, and in graph mode is a single op. `stepwise` does the rest.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -8,34 +11,48 @@ from singa_like.device.signature import Signature, known, remember
 from singa_like.ir.graph import Graph, Node, placeholder
 from singa_like.ops.elementwise import add
 from singa_like.ops.movement import full
-from singa_like.tensor.base import Creator, T, TensorBase
+from singa_like.tensor.base import Creator, Custom, T, TensorBase
+from singa_like.tensor.history import entries_behind, release
+from singa_like.tensor.stepwise import pull_back
 
 V = TypeVar("V")
 
 
-def leaf_gradients(y: T, dy: T | None, *, retain_graph: bool = False) -> list[tuple[T, T]]:
-    """Each Tensor without history that `y` depends on and that requires a gradient, with that."""
+def find_gradients(
+    y: T,
+    dy: T | None,
+    xs: Sequence[T] | None = None,
+    *,
+    retain_graph: bool = False,
+    create_graph: bool = False,
+) -> list[tuple[T, T]]:
+    """Those of `xs` that `y` depends on, and perhaps others, each with its gradient.
+
+    By default, `xs` are all the Tensors without history that require a gradient.
+    """
     device = y.device
     if dy is not None and (dy._type != y._type or dy.device is not device):
         raise ValueError(f"backward: dy is {dy._type} on {dy.device}; y is {y._type} on {device}")
-    if y.creator is None:
-        own = device.array(1, y.shape, y.dtype) if dy is None else dy._value
-        return [(y, y._wrap(own, y._type, device))] if y.requires_grad else []
-    tape = _Tape(y.creator)
+    if y.creator is None or create_graph or any(x.creator is not None for x in xs or ()):
+        return pull_back(y, dy, xs, retain_graph=retain_graph, create_graph=create_graph)
+    entries = entries_behind(y.creator)
+    if Custom in map(type, entries):
+        return pull_back(y, dy, xs, retain_graph=retain_graph, create_graph=False)
+    tape = _Tape(entries)
     seeds = [] if dy is None else [dy._value]
     if device.defers([y._value, *seeds]):
         saved = [value for entry in tape.entries for value in entry.saved or ()]
         gradients: Sequence[Value] = device.record(tape.signature(bool(seeds)), saved + seeds)
         device.recording().has_backward = True
         for entry in () if retain_graph else tape.entries:
-            _release(entry)
+            release(entry)
     else:
 
         def saved_values() -> Iterator[Sequence[Value]]:
             for entry in tape.entries:
                 yield entry.saved or ()
                 if not retain_graph:
-                    _release(entry)
+                    release(entry)
 
         seed = seeds[0] if seeds else device.array(1, y.shape, y.dtype)
         gradients = tape.propagate(seed, saved_values(), device.execute)
@@ -45,28 +62,11 @@ def leaf_gradients(y: T, dy: T | None, *, retain_graph: bool = False) -> list[tu
     ]
 
 
-def _release(entry: Creator) -> None:
-    entry.saved, entry.parents = None, []
-
-
 class _Tape:
     """The entries that lead to one Tensor, latest first."""
 
-    def __init__(self, last: Creator) -> None:
-        found, unvisited = {last}, [last]
-        while unvisited:
-            entry = unvisited.pop()
-            if entry.saved is None:
-                raise RuntimeError(
-                    f"backward: the history of this {entry.name} result was released by an earlier "
-                    "backward pass. Call detach() on a value that is carried from step to step, or "
-                    "pass retain_graph=True. Update a weight by hand through its .data"
-                )
-            for parent in entry.parents:
-                if type(parent) is Creator and parent not in found:
-                    found.add(parent)
-                    unvisited.append(parent)
-        self.entries = sorted(found, key=lambda entry: entry.serial, reverse=True)
+    def __init__(self, entries: Sequence[Creator]) -> None:
+        self.entries = entries
         self.leaves: list[TensorBase] = []
         self.leaf_types: list[Any] = []
         slots = {id(entry): number for number, entry in enumerate(self.entries)}

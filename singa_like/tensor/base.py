@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
 from singa_like.device.device import Device
@@ -31,6 +31,24 @@ class Creator:
 
     def __repr__(self) -> str:
         return f"Creator({self.name})"
+
+
+class Custom(Creator):
+    """An entry whose gradients come from a Python function, and which has no pullback."""
+
+    __slots__ = ("pull",)
+
+    pull: Callable[[Custom, Any, bool], Sequence[Any]] | None
+    """From the entry, its gradient and `create_graph` to a Tensor, or None, for each parent."""
+
+    def __init__(
+        self,
+        name: str,
+        parents: list[Creator | TensorBase],
+        pull: Callable[[Custom, Any, bool], Sequence[Any]],
+    ) -> None:
+        self.name, self.parents, self.pull = name, parents, pull
+        self.saved, self.serial = (), next(_serials)
 
 
 class TensorBase:
@@ -78,7 +96,7 @@ class TensorBase:
         if type(value) is Pending and (recording := value.recording) is not None:
             recording.update([self], [value])
             return
-        if self.stores_grad:
+        if self._is_parameter:
             # Layers lay their weights out to suit the kernels, and a new value must not undo that.
             value, strides = self.device.read(value), self._layout(self.dtype)
             if strides not in (None, value.strides):
@@ -158,3 +176,12 @@ def _note_on_tape(
         creator.parents = parents = []
         for number in pullback.targets:
             parents.append(operands[number].creator or operands[number])
+        if scope.segment is not None:
+            result.creator = scope.segment.adopt(creator, operands, values)
+
+
+def is_tracked(x: TensorBase) -> bool:
+    """Whether what is computed from `x` here and now gets a history."""
+    scope = current.scope
+    is_constant = not scope.gradients and x._is_parameter and id(x) in scope.constants
+    return x.requires_grad and scope.gradients is not False and not is_constant

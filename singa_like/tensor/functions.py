@@ -1,61 +1,18 @@
-"""Functions that make and combine Tensors."""
+"""Functions that rearrange, reduce and sort Tensors."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import operator
+from collections.abc import Sequence
 
 import numpy as np
 
-from singa_like.device import Device
-from singa_like.ir.types import INT64, Array, as_dtype
-from singa_like.ops import elementwise, movement, normalization, reduction
+from singa_like.ir.types import INT64, UINT64
+from singa_like.ops import elementwise, movement, normalization, reduction, sorting
+from singa_like.ops.indexing import take_along
 from singa_like.tensor.axes import Axes, checked_axes, checked_axis, reshaped
 from singa_like.tensor.base import apply
-from singa_like.tensor.promotion import as_array, cast, floating, promoted, require_tensor
+from singa_like.tensor.elementwise import into
+from singa_like.tensor.promotion import beside, cast, floating, promoted, require_tensor, scalar
 from singa_like.tensor.tensor import Tensor
-
-
-def from_numpy(array: Array, dev: Device | None = None) -> Tensor:
-    """A copy of `array`, with its dtype."""
-    source = as_array(array)
-    return Tensor(device=dev, dtype=source.dtype, data=source)
-
-
-def to_numpy(t: Tensor) -> Array:
-    require_tensor(t)
-    return t.numpy()
-
-
-def zeros(shape: Sequence[int], device: Device | None = None, dtype: Any = None) -> Tensor:
-    return Tensor(shape, device, dtype)
-
-
-def full(
-    shape: Sequence[int], value: float, device: Device | None = None, dtype: Any = None
-) -> Tensor:
-    return Tensor(shape, device, dtype).set_value(value)
-
-
-def ones(shape: Sequence[int], device: Device | None = None, dtype: Any = None) -> Tensor:
-    return full(shape, 1, device, dtype)
-
-
-def random(shape: Sequence[int], device: Device | None = None) -> Tensor:
-    """Uniform in [0, 1)."""
-    return Tensor(shape, device).uniform(0, 1)
-
-
-def zeros_like(t: Tensor) -> Tensor:
-    require_tensor(t)
-    return zeros(t.shape, t.device, t.dtype)
-
-
-def ones_like(t: Tensor) -> Tensor:
-    return zeros_like(t).set_value(1)
-
-
-def arange(*bounds: float, device: Device | None = None, dtype: Any = None) -> Tensor:
-    """As NumPy's, but floats are float32 unless `dtype` says otherwise."""
-    return Tensor(device=device, dtype=dtype and as_dtype(dtype), data=np.arange(*bounds))
 
 
 def reshape(t: Tensor, shape: Sequence[int]) -> Tensor:
@@ -85,9 +42,46 @@ def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     return concatenate([reshaped(t, (*t.shape[:axis], 1, *t.shape[axis:])) for t in tensors], axis)
 
 
-def sum(t: Tensor, axis: Axes = None) -> Tensor:
+def repeat(t: Tensor, repeats: int | Sequence[int], axis: int | None = None) -> Tensor:
     require_tensor(t)
-    return t.sum(axis)
+    return t.repeat(repeats, axis)
+
+
+def contiguous(t: Tensor) -> Tensor:
+    require_tensor(t)
+    return t.contiguous()
+
+
+def tril(t: Tensor, k: int = 0) -> Tensor:
+    """Zeros above diagonal `k` of the last two axes."""
+    return _triangle("tril", t, k, 1)
+
+
+def triu(t: Tensor, k: int = 0) -> Tensor:
+    """Zeros below diagonal `k` of the last two axes."""
+    return _triangle("triu", t, k, -1)
+
+
+def _triangle(name: str, t: Tensor, diagonal: int, side: int) -> Tensor:
+    rows, columns = (t.shape[axis] for axis in checked_axes(name, t, (-2, -1)))
+    row = beside((np.arange(rows)[:, None] + diagonal) * side, t)
+    kept = beside(np.arange(columns) * side, t) <= row
+    return apply(elementwise.where, kept, t, scalar(0, t.dtype, t))
+
+
+def sum(t: Tensor, axis: Axes = None, out: Tensor | None = None) -> Tensor:
+    require_tensor(t)
+    return into(out, t.sum(axis))
+
+
+def sum_rows(matrix: Tensor) -> Tensor:
+    """The rows added up into one."""
+    return sum(matrix, -2)
+
+
+def sum_columns(matrix: Tensor) -> Tensor:
+    """The columns added up into one."""
+    return sum(matrix, 1)
 
 
 def average(t: Tensor, axis: Axes = None) -> Tensor:
@@ -95,33 +89,39 @@ def average(t: Tensor, axis: Axes = None) -> Tensor:
     return t.mean(axis)
 
 
-def cumsum(t: Tensor, axis: int = -1) -> Tensor:
+def var(t: Tensor, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor:
+    require_tensor(t)
+    return t.var(axis, keepdims, ddof)
+
+
+def cumsum(t: Tensor, axis: int = -1, reverse: bool = False) -> Tensor:
+    """Integers and bools add up in 64 bits."""
     axis = checked_axis("cumsum", t, axis)
-    return apply(reduction.cumsum, t if t.dtype.kind == "f" else cast(t, INT64), axis=axis)
+    wide = t if t._type.kind == "f" or t.dtype == UINT64 else cast(t, INT64)
+    return apply(reduction.cumsum, wide, axis=axis, reverse=bool(reverse))
 
 
 def softmax(t: Tensor, out: Tensor | None = None, axis: int = -1) -> Tensor:
-    result = apply(normalization.softmax, floating(t), axis=checked_axis("softmax", t, axis))
-    return result if out is None else out._update(lambda: result)
+    return into(
+        out, apply(normalization.softmax, floating(t), axis=checked_axis("softmax", t, axis))
+    )
 
 
-def unary(op: elementwise.Elementwise) -> Callable[[Tensor], Tensor]:
-    """The function for `op`. One that is only for floats takes integers as float32."""
-    floats_only = op.kinds == elementwise.FLOATS
-
-    def function(x: Tensor) -> Tensor:
-        return apply(op, floating(x) if floats_only else x)
-
-    function.__name__ = function.__qualname__ = op.name
-    return function
+def argsort(t: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
+    """Stable. NaN counts as the greatest value."""
+    axis = checked_axis("argsort", t, axis)
+    return apply(sorting.argsort, t, axis=axis, descending=bool(descending), count=t.shape[axis])
 
 
-abs = unary(elementwise.absolute)
-ceil = unary(elementwise.ceil)
-exp = unary(elementwise.exp)
-log = unary(elementwise.log)
-sigmoid = unary(elementwise.sigmoid)
-sign = unary(elementwise.sign)
-sqrt = unary(elementwise.sqrt)
-square = unary(elementwise.square)
-tanh = unary(elementwise.tanh)
+def sort(t: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
+    axis = checked_axis("sort", t, axis)
+    return topk(t, t.shape[axis], axis, descending)[0]
+
+
+def topk(t: Tensor, k: int, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
+    """The `k` greatest or least values, in order, and their positions. The earlier wins a tie."""
+    axis, k = checked_axis("topk", t, axis), operator.index(k)
+    if not 0 <= k <= t.shape[axis]:
+        raise ValueError(f"topk({t._type}): k is {k}, but axis {axis} has {t.shape[axis]} elements")
+    positions = apply(sorting.argsort, t, axis=axis, descending=bool(largest), count=k)
+    return apply(take_along, t, positions, axis=axis, distinct=True), positions

@@ -7,10 +7,10 @@ from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from singa_like.ir.types import INT64, Shape, broadcast_shapes
+from singa_like.ir.types import INT64, Shape, as_integers, broadcast_shapes
 from singa_like.ops import elementwise, movement
 from singa_like.ops.indexing import set_rows, take
-from singa_like.tensor.axes import reshaped
+from singa_like.tensor.axes import checked_axis, reshaped
 from singa_like.tensor.base import T, TensorBase, apply
 from singa_like.tensor.bounds import checked_indices
 from singa_like.tensor.promotion import binary, scalar
@@ -161,6 +161,27 @@ class Selection(Generic[T]):
     def _result_order(self) -> Shape:
         count, after = len(self.chosen), len(self.chosen) + self._place
         return (*range(count, after), *range(count), *range(after, len(self.shape)))
+
+
+def repeated(x: T, repeats: int | Sequence[int], axis: int | None) -> T:
+    """NumPy's `repeat`."""
+    x, axis = (
+        (reshaped(x, (x._type.size,)), 0) if axis is None else (x, checked_axis("repeat", x, axis))
+    )
+    counts, (*before, extent), after = (
+        as_integers(repeats),
+        x.shape[: axis + 1],
+        x.shape[axis + 1 :],
+    )
+    if len(counts) not in (1, extent) or min(counts, default=0) < 0:
+        raise ValueError(
+            f"repeat({x._type}): {counts} must be one count or {extent}, and none negative"
+        )
+    if len(counts) != 1:
+        return Selection(x, (*[slice(None)] * axis, np.arange(extent).repeat(counts))).get()
+    spaced = reshaped(x, (*before, extent, 1, *after))
+    copies = apply(movement.broadcast, spaced, shape=(*before, extent, *counts, *after))
+    return reshaped(copies, (*before, extent * counts[0], *after))
 
 
 def _parsed(item: Any) -> Any:

@@ -16,6 +16,7 @@ from singa_like.ir.types import (
     DType,
     TensorType,
     as_dtype,
+    kind_of,
     promote,
 )
 from singa_like.ops import elementwise
@@ -27,7 +28,7 @@ _SMALL_POWERS = {2: elementwise.square, 0.5: elementwise.sqrt}
 def as_array(data: Any) -> Array:
     """`data`, which may be a Tensor or nested lists, as an array that is not to be written to."""
     array = data._read() if isinstance(data, TensorBase) else np.asarray(data)
-    if array.dtype.kind not in "biuf":
+    if kind_of(array.dtype) not in "biuf":
         raise TypeError(f"a Tensor holds real numbers or bools, not {array.dtype} data")
     return array
 
@@ -37,7 +38,7 @@ def cast(x: T, dtype: DType) -> T:
 
 
 def floating(x: T) -> T:
-    if isinstance(x, TensorBase) and x._type.dtype.kind == "f":
+    if isinstance(x, TensorBase) and x._type.kind == "f":
         return x
     require_tensor(x)
     return cast(x, FLOAT32)
@@ -52,7 +53,7 @@ def require_tensor(*operands: object) -> None:
 def scalar(value: float, dtype: DType, beside: T) -> T:
     """A run-time input of the plan, so that a new value needs no new plan."""
     limit = 65504 if dtype == FLOAT16 else 3e38
-    if dtype.kind != "f" or -limit < value < limit:
+    if -limit < value < limit or kind_of(dtype) != "f":
         array = np.array(value, dtype)
     else:
         array = beside.device.array(value, (), dtype)
@@ -67,7 +68,7 @@ def beside(value: Any, other: T) -> T:
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, int | float):
-        if isinstance(value, float) and dtype.kind != "f":
+        if isinstance(value, float) and other._type.kind != "f":
             dtype = FLOAT32
         elif dtype == BOOL and not isinstance(value, bool):
             dtype = INT32
@@ -75,9 +76,9 @@ def beside(value: Any, other: T) -> T:
     if isinstance(value, list | tuple) and any(getattr(x, "requires_grad", False) for x in value):
         raise TypeError("a list of Tensors would lose their gradients; join them with tensor.stack")
     array = as_array(value)
-    if array.dtype.kind != "f":
+    if kind_of(array.dtype) != "f":
         dtype = as_dtype(array.dtype)
-    elif dtype.kind != "f":
+    elif other._type.kind != "f":
         dtype = FLOAT32
     return other._from_array(other.device.array(array, array.shape, dtype))
 
@@ -110,17 +111,17 @@ def compare(op: Op, a: Any, b: Any) -> Any:
 
 
 def divide(a: Any, b: Any) -> Any:
-    if not any(isinstance(x, TensorBase) and x.dtype.kind == "f" for x in (a, b)):
+    if not any(isinstance(x, TensorBase) and x._type.kind == "f" for x in (a, b)):
         a, b = (floating(x) if isinstance(x, TensorBase) else x for x in (a, b))
     return binary(elementwise.div, a, b)
 
 
 def power(a: Any, b: Any) -> Any:
-    if isinstance(a, TensorBase) and a.dtype.kind == "f" and isinstance(b, int | float):
+    if isinstance(a, TensorBase) and a._type.kind == "f" and isinstance(b, int | float):
         if b in _SMALL_POWERS:
             return apply(_SMALL_POWERS[b], a)
         if b == 3:
             return apply(elementwise.mul, apply(elementwise.square, a), a)
     base, exponent = promoted(a, b)
-    op = elementwise.power if base.dtype.kind == "f" else elementwise.integer_power
+    op = elementwise.power if base._type.kind == "f" else elementwise.integer_power
     return apply(op, base, exponent)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -11,9 +10,12 @@ import numpy as np
 from singa_like.backends.cpu._native import is_exclusive
 from singa_like.device import Device, resolve
 from singa_like.device.recording import Value
+from singa_like.device.scope import current
 from singa_like.ir.graph import Op
 from singa_like.ir.types import (
+    BOOL,
     FLOAT32,
+    FLOAT64,
     INT64,
     UINT64,
     Array,
@@ -22,30 +24,32 @@ from singa_like.ir.types import (
     as_dtype,
     as_integers,
     as_shape,
+    kind_of,
 )
-from singa_like.ops import movement, random, reduction
-from singa_like.tensor.arithmetic import Arithmetic
+from singa_like.ops import elementwise, movement, random, reduction, statistics
 from singa_like.tensor.axes import Axes, checked_axes, reduce, reshaped
-from singa_like.tensor.backward import leaf_gradients
+from singa_like.tensor.backward import find_gradients
 from singa_like.tensor.base import TensorBase, apply
-from singa_like.tensor.indexing import Selection
+from singa_like.tensor.indexing import Selection, repeated
 from singa_like.tensor.promotion import as_array, beside, cast, floating, require_tensor
+from singa_like.tensor.reading import Readable
+from singa_like.tensor.rows import RowArithmetic
 
-_UNCOPIED = ("_owner", "_is_selection")
+_UNCOPIED = ("_owner", "_is_selection", "_shared")
 
 
-class Tensor(Arithmetic):
+class Tensor(RowArithmetic, Readable):
     """An n-dimensional array with value semantics: changing one never changes another.
 
     With no `dtype`, floating `data` becomes float32, and other data keeps its type. With no `data`,
     the Tensor is zeros. `stores_grad` marks a parameter, and implies `requires_grad`.
     """
 
-    name: str | None = None
     grad: Tensor | None = None
     _stores_grad = False
     _parameters_made = 0
     _is_selection = False
+    _is_transpose = False
 
     def __init__(
         self,
@@ -65,9 +69,9 @@ class Tensor(Arithmetic):
                 raise ValueError(f"Tensor: the shape is {shape}, but the data's is {source.shape}")
             shape = source.shape
         if dtype is None:
-            dtype = FLOAT32 if source.dtype.kind == "f" else source.dtype
+            dtype = FLOAT32 if kind_of(source.dtype) == "f" else source.dtype
         self._type = TensorType(shape, as_dtype(dtype))
-        if (requires_grad or stores_grad) and self.dtype.kind != "f":
+        if (requires_grad or stores_grad) and self._type.kind != "f":
             raise TypeError(f"Tensor: only floating-point data has gradients, not {self.dtype}")
         self._value = self.device.array(source, shape, self.dtype)
         self.creator, self.name = creator, name
@@ -107,42 +111,14 @@ class Tensor(Arithmetic):
     def memsize(self) -> int:
         return self.size() * self.dtype.itemsize
 
+    mem_size = memsize
+
+    def is_transpose(self) -> bool:
+        """Whether `transpose` made this. How the value lies in memory is the device's business."""
+        return self._is_transpose
+
     def is_empty(self) -> bool:
         return self.size() == 0
-
-    def numpy(self) -> Array:
-        """A copy of the value."""
-        return np.array(self._read(), order="C")
-
-    def item(self) -> Any:
-        if self.size() != 1:
-            raise ValueError(f"only a Tensor of one element is a number, and this is {self._type}")
-        return self._read().item()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        if copy is False:
-            raise ValueError("a Tensor does not share its memory with an ndarray")
-        return np.array(self._read(), dtype, order="C")
-
-    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        """NumPy's functions see a copy of the value, and not this class's methods."""
-        arrays = [arg.numpy() if isinstance(arg, Tensor) else arg for arg in args]
-        return function._implementation(*arrays, **options)
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __index__(self) -> int:
-        return operator.index(self.item())
-
-    def __bool__(self) -> bool:
-        return bool(self.item())
-
-    def __format__(self, specification: str) -> str:
-        return format(self.item(), specification) if specification else str(self)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -151,10 +127,6 @@ class Tensor(Arithmetic):
 
     def __iter__(self) -> Iterator[Tensor]:
         return map(self.__getitem__, range(len(self)))
-
-    def __repr__(self) -> str:
-        values = np.array2string(self._read(), separator=", ", prefix="Tensor(")
-        return f"Tensor({values}, dtype={self.dtype})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles and copies hold the value, but no history."""
@@ -168,7 +140,12 @@ class Tensor(Arithmetic):
 
     def clone(self) -> Tensor:
         """The same value, through which gradients still flow."""
-        return apply(movement.reshape, self, shape=self.shape)
+        result = apply(movement.reshape, self, shape=self.shape)
+        if self._shared is self._value:
+            result._value = self.device.array(self._read(), self.shape, self.dtype)
+        return result
+
+    copy = deepcopy = contiguous = clone
 
     def as_type(self, dtype: Any) -> Tensor:
         dtype = as_dtype(dtype)
@@ -179,18 +156,51 @@ class Tensor(Arithmetic):
 
     def transpose(self, axes: Sequence[int] | None = None) -> Tensor:
         order = checked_axes("transpose", self, axes)
-        return apply(movement.transpose, self, axes=order[::-1] if axes is None else order)
+        order = order[::-1] if axes is None else order
+        result = apply(movement.transpose, self, axes=order)
+        result._is_transpose = list(order) != sorted(order)
+        return result
+
+    def repeat(self, repeats: int | Sequence[int], axis: int | None = None) -> Tensor:
+        """As NumPy's: each element so many times, along `axis` or else in the flattened Tensor."""
+        return repeated(self, repeats, axis)
 
     def T(self) -> Tensor:
         return self.transpose()
 
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         """Integers and bools add up in 64 bits."""
-        wide = {"f": self.dtype, "u": UINT64}.get(self.dtype.kind, INT64)
+        wide = {"f": self.dtype, "u": UINT64}.get(self._type.kind, INT64)
         return reduce(reduction.sum_, cast(self, wide), axis, keepdims)
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         return reduce(reduction.mean, floating(self), axis, keepdims)
+
+    def var(self, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor:
+        return reduce(statistics.variance, floating(self), axis, keepdims, ddof=ddof)
+
+    def std(self, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor:
+        return apply(elementwise.sqrt, self.var(axis, keepdims, ddof))
+
+    def norm(self, ord: float = 2, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """The vector norm of the elements along `axis`, or of all. `ord` may be infinite."""
+        if not ord > 0:
+            raise ValueError(f"norm({self._type}): the order must be positive, not {ord}")
+        return reduce(statistics.norm, floating(self), axis, keepdims, order=float(ord))
+
+    def l1(self) -> float:
+        """The 1-norm divided by the size."""
+        return float(cast(self.detach(), FLOAT64).norm(1)) / max(self.size(), 1)
+
+    def l2(self) -> float:
+        """The 2-norm divided by the size."""
+        return float(cast(self.detach(), FLOAT64).norm(2)) / max(self.size(), 1)
+
+    def any(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return cast(cast(self, BOOL).sum(axis, keepdims), BOOL)
+
+    def all(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return ~(self == 0).any(axis, keepdims)  # type: ignore[no-any-return]
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         return reduce(reduction.max_, self, axis, keepdims)
@@ -224,7 +234,7 @@ class Tensor(Arithmetic):
 
     def _write_directly(self, selection: Selection[Tensor], key: Any, new: Tensor) -> bool:
         """Where nobody could tell, filling a Tensor piece by piece does not copy it each time."""
-        if selection.arrays or new.requires_grad or self.requires_grad:
+        if selection.arrays or new.requires_grad or self.requires_grad or current.scope.segment:
             return False
         held = [self._value]
         if not isinstance(held[0], np.ndarray) or self.device.defers([new._value]):
@@ -279,6 +289,29 @@ class Tensor(Arithmetic):
             self._adopt_history(None)
         return self
 
+    def to_type(self, dtype: Any) -> Self:
+        """Changes this Tensor's own dtype. It keeps its history, or stays a parameter."""
+        dtype = as_dtype(dtype)
+        if self.creator is not None:
+            return self._become(cast(self, dtype))
+        return self._become(cast(self.detach(), dtype))
+
+    def reset_like(self, other: Tensor) -> Self:
+        """Become zeros with the shape, dtype and device of `other`."""
+        require_tensor(other)
+        return self._become(Tensor(other.shape, other.device, other.dtype))
+
+    def _become(self, new: Tensor) -> Self:
+        self._refuse_if_selection()
+        if new._type.kind != "f" and self.requires_grad and self.creator is None:
+            raise TypeError(f"a Tensor that requires a gradient cannot become {new.dtype}")
+        value = new._read()
+        if new.shape == self.shape and self._is_parameter:
+            value = new.device.array(value, new.shape, new.dtype, self._layout(new.dtype))
+        self._value, self._type, self.device, self.grad = value, new._type, new.device, None
+        self._adopt_history(new)
+        return self
+
     def to_host(self) -> Self:
         return self.to_device(self.device.host())
 
@@ -286,7 +319,7 @@ class Tensor(Arithmetic):
         """Add to the `grad` of each Tensor without history that this depends on."""
         if not self.requires_grad:
             raise RuntimeError("backward: this Tensor depends on none that requires a gradient")
-        for leaf, gradient in leaf_gradients(self, dy, retain_graph=retain_graph):
+        for leaf, gradient in find_gradients(self, dy, retain_graph=retain_graph):
             leaf.grad = gradient if leaf.grad is None else leaf.grad + gradient
 
     def _fill(self, value: Value) -> Self:
@@ -296,7 +329,7 @@ class Tensor(Arithmetic):
         return self
 
     def _random(self, op: Op, dtype: DType) -> Tensor:
-        if dtype.kind != "f":
+        if kind_of(dtype) != "f":
             raise TypeError(f"{op.name}: needs a floating-point Tensor, not {self._type}")
         # Drawn flat, so that all shapes share one kernel.
         flat = apply(op, *random_key(self), shape=(self.size(),), dtype=dtype)
@@ -316,6 +349,9 @@ class _Handle(Tensor):
     _value = property(lambda self: self._owner._value)
     _type = property(lambda self: self._owner._type)
     device = property(lambda self: self._owner.device)
+    _shared = property(
+        lambda self: self._owner._shared, lambda self, array: setattr(self._owner, "_shared", array)
+    )
 
     def _assign(self, value: Value) -> None:
         self._owner._refuse_if_selection()
@@ -323,6 +359,10 @@ class _Handle(Tensor):
 
     def _adopt_history(self, source: TensorBase | None) -> None:
         pass
+
+    def _become(self, new: Tensor) -> Self:
+        self._owner._become(new)
+        return self
 
     def to_device(self, device: Device) -> Self:
         self._owner.to_device(device)

@@ -1,0 +1,125 @@
+"""Functions that make Tensors, or fill them."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from singa_like.device import Device
+from singa_like.device.device import cpu
+from singa_like.ir.types import FLOAT64, Array, as_dtype
+from singa_like.ops.sorting import argsort
+from singa_like.tensor import dlpack
+from singa_like.tensor.base import apply
+from singa_like.tensor.promotion import as_array, require_tensor
+from singa_like.tensor.tensor import Tensor
+
+
+def from_numpy(array: Array, dev: Device | None = None) -> Tensor:
+    """A copy of `array`, with its dtype."""
+    source = as_array(array)
+    return Tensor(device=dev, dtype=source.dtype, data=source)
+
+
+def to_numpy(t: Tensor) -> Array:
+    require_tensor(t)
+    return t.numpy()
+
+
+def zeros(shape: Sequence[int], device: Device | None = None, dtype: Any = None) -> Tensor:
+    return Tensor(shape, device, dtype)
+
+
+def full(
+    shape: Sequence[int], value: float, device: Device | None = None, dtype: Any = None
+) -> Tensor:
+    return Tensor(shape, device, dtype).set_value(value)
+
+
+def ones(shape: Sequence[int], device: Device | None = None, dtype: Any = None) -> Tensor:
+    return full(shape, 1, device, dtype)
+
+
+def random(shape: Sequence[int], device: Device | None = None) -> Tensor:
+    """Uniform in [0, 1)."""
+    return Tensor(shape, device).uniform(0, 1)
+
+
+def zeros_like(t: Tensor) -> Tensor:
+    require_tensor(t)
+    return zeros(t.shape, t.device, t.dtype)
+
+
+def ones_like(t: Tensor) -> Tensor:
+    return zeros_like(t).set_value(1)
+
+
+def arange(*bounds: float, device: Device | None = None, dtype: Any = None) -> Tensor:
+    """As NumPy's, but floats are float32 unless `dtype` says otherwise."""
+    return Tensor(device=device, dtype=dtype and as_dtype(dtype), data=np.arange(*bounds))
+
+
+def eye(
+    rows: int, columns: int | None = None, device: Device | None = None, dtype: Any = None
+) -> Tensor:
+    return Tensor(device=device, dtype=dtype, data=np.eye(rows, columns, dtype=np.float32))
+
+
+def permutation(count: int, device: Device | None = None) -> Tensor:
+    """The integers below `count`, shuffled by the device's generator, which checkpoints hold."""
+    draws = Tensor((count,), device, FLOAT64).uniform(0, 1)
+    return apply(argsort, draws, axis=0, descending=False, count=draws.size())
+
+
+def from_dlpack(source: Any, copy: bool = False) -> Tensor:
+    """A Tensor on the CPU that shares the memory of another library's array, unless `copy`."""
+    array = dlpack.array_of(source)
+    if copy:
+        return from_numpy(array, cpu)
+    tensor = Tensor(device=cpu, dtype=array.dtype)._from_array(array)
+    tensor._shared = array
+    return tensor
+
+
+def to_host(t: Tensor) -> Tensor:
+    """A copy on the CPU."""
+    require_tensor(t)
+    return t.clone().to_host()
+
+
+def bernoulli(p: float, t: Tensor) -> Tensor:
+    require_tensor(t)
+    return t.bernoulli(p)
+
+
+def gaussian(mean: float, std: float, t: Tensor) -> Tensor:
+    require_tensor(t)
+    return t.gaussian(mean, std)
+
+
+def uniform(low: float, high: float, t: Tensor) -> Tensor:
+    require_tensor(t)
+    return t.uniform(low, high)
+
+
+def copy_data_to_from(
+    dst: Tensor, src: Tensor, size: int, dst_offset: int = 0, src_offset: int = 0
+) -> Tensor:
+    """Copies `size` elements, counted in row-major order."""
+    require_tensor(dst, src)
+    for t, offset in ((dst, dst_offset), (src, src_offset)):
+        if not 0 <= offset <= offset + operator.index(size) <= t.size():
+            raise ValueError(f"copy_data_to_from: {t._type} has no {size} elements from {offset}")
+    flat, source = dst.detach().reshape(dst.size()), src.detach().to_device(dst.device)
+    flat[dst_offset : dst_offset + size] = source.reshape(src.size())[src_offset:][:size]
+    return dst.copy_data(flat)
+
+
+def product(shape: Sequence[int]) -> int:
+    return math.prod(shape)
+
+
+def sizeof(dtype: Any) -> int:
+    return as_dtype(dtype).itemsize
