@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
+from singa_like import checkpoint
 from singa_like.device import Device, resolve
 from singa_like.device.scope import Scope, current, scoped
 from singa_like.layer import Layer
@@ -105,6 +107,22 @@ class Module(Layer):
         self._mode = None if modes[self] is None else is_train
         # Nothing holds the result, so there is nothing to compute.
         current.scope.flush()
+
+    def save_states(
+        self, fpath: os.PathLike[str] | str, aux_states: Mapping[str, Any] | None = None
+    ) -> None:
+        """Writes the weights and statistics, and the state of the optimizers and the generator.
+
+        `aux_states` may hold Tensors, arrays, numbers and strings, also in dicts, lists and tuples.
+        """
+        checkpoint.save(self, fpath, {} if aux_states is None else aux_states)
+
+    def load_states(self, fpath: os.PathLike[str] | str, weights_only: bool = False) -> Any:
+        """Restores all of that and gives the aux states; or raises, and changes nothing.
+
+        `weights_only` leaves the optimizers and the generator alone, and converts between floats.
+        """
+        return checkpoint.load(self, fpath, weights_only=weights_only)
 
     def _pass_down(self, mode: bool) -> None:
         for part in (self, *(part for _, part in self._parts())):

@@ -9,7 +9,16 @@ from typing import Any, ClassVar, Self
 
 from singa_like.device import Device, resolve
 from singa_like.device.scope import current, scoped
-from singa_like.ir.types import Array, DType, Shape, dense_strides
+from singa_like.ir.types import (
+    FLOAT32,
+    Array,
+    DType,
+    Shape,
+    as_dtype,
+    dense_strides,
+    kind_of,
+    promote,
+)
 from singa_like.tensor import Tensor
 from singa_like.tensor.promotion import as_array
 
@@ -90,6 +99,16 @@ class Layer:
     def set_states(self, values: Mapping[str, Tensor | Array]) -> None:
         _set_all("set_states", dict(self._tensors()), values)
 
+    def to_type(self, dtype: Any) -> Self:
+        """Gives the weights made so far another floating-point dtype. Statistics keep 32 bits."""
+        dtype = as_dtype(dtype)
+        if kind_of(dtype) != "f":
+            raise TypeError(f"to_type: weights must be floating-point, not {dtype}")
+        for _, t in self._tensors():
+            if t._type.kind == "f":
+                t.to_type(dtype if t._is_parameter else promote(dtype, FLOAT32))
+        return self
+
     def __getstate__(self) -> dict[str, Any]:
         if any(ref() is not None for ref in self._adopted):
             raise TypeError(
@@ -128,33 +147,37 @@ class Layer:
     def _name_tensors(self) -> None:
         self._unnamed = False
         for name, tensor in self._tensors():
-            tensor.name = name
+            # A part that is called by itself leaves the paths from the whole as they are.
+            if not (tensor.name or "").endswith(f".{name}"):
+                tensor.name = name
 
     def _tensors(self) -> Iterator[tuple[str, Tensor]]:
         return ((name, part) for name, part in self._parts() if isinstance(part, Tensor))
 
-    def _parts(self) -> Iterator[tuple[str, Layer | Tensor]]:
-        """Each layer, parameter and statistic within this, once, under its first name."""
+    def _parts(self, *kinds: type) -> Iterator[tuple[str, Any]]:
+        """Each layer, weight, statistic and object of `kinds` in this, under its first name."""
         seen = {id(self)}
-        unvisited = self._members("")
+        unvisited = self._members("", kinds)
         while unvisited:
             name, value = unvisited.pop()
             if id(value) in seen:
                 continue
             seen.add(id(value))
-            if isinstance(value, Layer | Tensor):
+            if isinstance(value, Layer):
                 yield name, value
-                unvisited += value._members(f"{name}.") if isinstance(value, Layer) else ()
-            else:
+                unvisited += value._members(f"{name}.", kinds)
+            elif isinstance(value, list | tuple | dict):
                 items = value.items() if isinstance(value, dict) else enumerate(value)
-                unvisited += [(f"{name}.{k}", item) for k, item in items if _is_part(item)][::-1]
+                unvisited += [(f"{name}.{k}", v) for k, v in items if _is_part(v, kinds)][::-1]
+            else:
+                yield name, value
 
-    def _members(self, prefix: str) -> list[tuple[str, Any]]:
+    def _members(self, prefix: str, kinds: tuple[type, ...]) -> list[tuple[str, Any]]:
         """Last first."""
         members = [
             (prefix + name, value)
             for name, value in vars(self).items()
-            if _is_part(value) or (name in self.state_names and isinstance(value, Tensor))
+            if _is_part(value, kinds) or (name in self.state_names and isinstance(value, Tensor))
         ]
         counts: Counter[str] = Counter()
         for layer in [ref() for ref in self._adopted]:
@@ -170,17 +193,17 @@ def parameter(
 ) -> Tensor:
     """A weight on the device of `like`, with its dtype if that is floating-point."""
     device: Device = resolve(None if like is None else like.device)
-    dtype: DType | None = like.dtype if like is not None and like.dtype.kind == "f" else None
+    dtype: DType | None = like.dtype if like is not None and like._type.kind == "f" else None
     weight = Tensor((), device, dtype, stores_grad=True)
     strides = tuple(stride * weight.dtype.itemsize for stride in dense_strides(shape, order))
     weight._restore(device.array(fill, shape, weight.dtype, strides))
     return weight
 
 
-def _is_part(value: object) -> bool:
+def _is_part(value: object, kinds: tuple[type, ...]) -> bool:
     if isinstance(value, Tensor):
         return value._is_parameter
-    return isinstance(value, Layer | list | tuple | dict)
+    return isinstance(value, (Layer, list, tuple, dict, *kinds))
 
 
 def _set_all(

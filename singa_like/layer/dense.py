@@ -1,6 +1,7 @@
 """Layers made of matrices."""
 
 import math
+from typing import Any
 
 from singa_like import autograd
 from singa_like.layer.base import Layer, parameter
@@ -35,6 +36,33 @@ class Linear(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         return autograd.linear(x, self.W, self.b)
+
+
+class Gemm(Layer):
+    """`alpha * x @ W + beta * b`. `transB` makes `W` (out, in); `transA` transposes `x`."""
+
+    weight_names = ("W", "b")
+
+    def __init__(
+        self,
+        nb_kernels: int,
+        alpha: float = 1,
+        beta: float = 1,
+        transA: bool = False,
+        transB: bool = True,
+        bias: bool = True,
+    ) -> None:
+        (self.out_features,), self.bias = positive("Gemm", (nb_kernels,)), bias
+        self.alpha, self.beta, self.transposes = alpha, beta, (transA, transB)
+
+    def initialize(self, x: Tensor) -> None:
+        inputs = require_axes("Gemm", x, 2, exactly=True).shape[0 if self.transposes[0] else 1]
+        shape = (self.out_features, inputs) if self.transposes[1] else (inputs, self.out_features)
+        self.W = parameter(shape, x).gaussian(0, math.sqrt(2 / sum(shape)))
+        self.b = parameter((1, self.out_features), x) if self.bias else None
+
+    def forward(self, x: Tensor) -> Any:
+        return autograd.gemm(x, self.W, self.b, self.alpha, self.beta, *self.transposes)
 
 
 class Embedding(Layer):

@@ -1,6 +1,6 @@
 """Layers with no weights of their own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from singa_like import autograd
@@ -30,6 +30,58 @@ class Sigmoid(Layer):
         return autograd.sigmoid(x)
 
 
+class Tanh(Layer):
+    def forward(self, x: Tensor) -> Tensor:
+        return autograd.tanh(x)
+
+
+class GELU(Layer):
+    def forward(self, x: Tensor) -> Tensor:
+        return autograd.gelu(x)
+
+
+class SiLU(Layer):
+    def forward(self, x: Tensor) -> Tensor:
+        return autograd.silu(x)
+
+
+class LeakyReLU(Layer):
+    def __init__(self, a: float = 0.01) -> None:
+        self.a = a
+
+    def forward(self, x: Tensor) -> Any:
+        return autograd.leakyrelu(x, self.a)
+
+
+class SoftMax(Layer):
+    def __init__(self, axis: int = -1) -> None:
+        self.axis = axis
+
+    def forward(self, x: Tensor) -> Tensor:
+        return autograd.softmax(x, self.axis)
+
+
+class Reshape(Layer):
+    """The shape is given here, or with each call."""
+
+    def __init__(self, shape: Sequence[int] | None = None) -> None:
+        self.shape = shape
+
+    def forward(self, x: Tensor, shape: Sequence[int] | None = None) -> Tensor:
+        shape = self.shape if shape is None else shape
+        if shape is None:
+            raise TypeError("Reshape: no shape was given")
+        return autograd.reshape(x, shape)
+
+
+class Cat(Layer):
+    def __init__(self, axis: int = 0) -> None:
+        self.axis = axis
+
+    def forward(self, xs: Sequence[Tensor]) -> Tensor:
+        return autograd.cat(xs, self.axis)
+
+
 class Add(Layer):
     def forward(self, a: Tensor, b: Tensor) -> Any:
         return autograd.add(a, b)
@@ -52,8 +104,21 @@ class Dropout(Layer):
 
 
 class SoftMaxCrossEntropy(Layer):
+    def __init__(self, ignore_index: int | None = None, label_smoothing: float = 0) -> None:
+        self.ignore_index, self.label_smoothing = ignore_index, label_smoothing
+
     def forward(self, x: Tensor, t: Tensor) -> Tensor:
-        return autograd.softmax_cross_entropy(x, t)
+        return autograd.softmax_cross_entropy(x, t, self.ignore_index, self.label_smoothing)
+
+
+class CrossEntropy(Layer):
+    def forward(self, x: Tensor, t: Tensor) -> Tensor:
+        return autograd.cross_entropy(x, t)
+
+
+class BinaryCrossEntropy(Layer):
+    def forward(self, x: Tensor, t: Tensor) -> Tensor:
+        return autograd.binary_cross_entropy(x, t)
 
 
 class MeanSquareError(Layer):

@@ -1,6 +1,27 @@
-"""Optimizers."""
+"""Optimizers, and schedules for their hyperparameters."""
 
 from singa_like.opt.optimizer import Optimizer
-from singa_like.opt.rules import SGD, Adam
+from singa_like.opt.rules import SGD, AdaGrad, Adam, AdamW, RMSProp
+from singa_like.opt.schedules import (
+    Constant,
+    CosineDecay,
+    DecayScheduler,
+    ExponentialDecay,
+    StepDecay,
+    WarmUp,
+)
 
-__all__ = ["SGD", "Adam", "Optimizer"]
+__all__ = [
+    "SGD",
+    "AdaGrad",
+    "Adam",
+    "AdamW",
+    "Constant",
+    "CosineDecay",
+    "DecayScheduler",
+    "ExponentialDecay",
+    "Optimizer",
+    "RMSProp",
+    "StepDecay",
+    "WarmUp",
+]

@@ -1,89 +1,58 @@
-"""What all optimizers share: state for each parameter, and the update as one atomic op."""
+"""What all optimizers share: settings, accumulation, and the update as one atomic op."""
 
 from __future__ import annotations
 
-import math
-import weakref
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+import inspect
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from singa_like import autograd
-from singa_like.device import Device
-from singa_like.device.scope import current
-from singa_like.device.signature import Signature, known, remember
-from singa_like.ir.graph import Graph, Node, placeholder
-from singa_like.ir.types import FLOAT32, FLOAT64, TensorType, promote
-from singa_like.ops.elementwise import to
-from singa_like.ops.movement import reshape, section
+from singa_like.device.scope import current, scoped
+from singa_like.device.signature import known, remember
+from singa_like.ir.graph import Node
+from singa_like.ir.types import FLOAT32, FLOAT64, promote
+from singa_like.opt.hyperparameters import Hyperparameter
+from singa_like.opt.schedules import Setting, described, rebuilt, value_at
+from singa_like.opt.state import State, States
+from singa_like.opt.update import Group, trace_update
 from singa_like.tensor import Tensor
-from singa_like.tensor.promotion import require_tensor
+from singa_like.tensor.promotion import cast, require_tensor
 
-
-class _State:
-    __slots__ = ("of", "owner", "slots", "steps")
-
-    def __init__(self, parameter: Tensor, owner: weakref.ref[Tensor]) -> None:
-        self.owner = owner
-        self.of = parameter._type
-        self.slots: dict[str, Tensor] = {}
-        self.steps = 0
-
-
-class Hyperparameter:
-    """An attribute that takes only numbers in `[0, limit)`."""
-
-    def __init__(self, limit: float = math.inf) -> None:
-        self._limit = limit
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, optimizer: Optimizer, owner: type) -> float:
-        if optimizer is None:
-            return self
-        return float(vars(optimizer)[self._name])
-
-    def __set__(self, optimizer: Optimizer, value: float) -> None:
-        subject = f"{type(optimizer).__name__}: {self._name}"
-        if not isinstance(value, int | float | np.number):
-            raise TypeError(f"{subject} must be a number, not {value!r}")
-        if not 0 <= value < self._limit:
-            raise ValueError(f"{subject} must be in [0, {self._limit}), not {value}")
-        vars(optimizer)[self._name] = value
+Parameters: TypeAlias = Tensor | Iterable[Tensor] | Mapping[str, Tensor]
+Settings: TypeAlias = Mapping[str, float]
 
 
 class Optimizer:
-    """A subclass gives `numbers`, `slot_names` and `rule`.
+    """A subclass gives its `Hyperparameter`s, `numbers`, `slot_names` and `rule`.
 
-    Hyperparameters are plain attributes. They reach the kernels as run-time inputs, so changing one
-    takes effect on the next step and compiles nothing.
+    Hyperparameters are attributes. They reach the kernels as run-time inputs, so changing one takes
+    effect on the next step and compiles nothing. A positive `clip_norm` limits the joint norm of
+    the gradients. With `accumulate=k`, each update takes the mean of the gradients of `k` batches.
     """
 
-    lr = Hyperparameter()
+    lr, lr_scale, weight_decay = Hyperparameter(), Hyperparameter(), Hyperparameter()
+    clip_norm = Hyperparameter(is_shared=True)
+    _declared: ClassVar[Mapping[str, Hyperparameter]]
 
-    def __init__(self, lr: float) -> None:
-        self.lr = lr
-        self.step_counter = 0
-        self._states: dict[int, _State] = {}
+    def __init_subclass__(cls) -> None:
+        cls._declared = dict(inspect.getmembers(cls, lambda m: isinstance(m, Hyperparameter)))
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy's parameters have new ids, so each state travels beside its parameter."""
-        kept = [(state.owner(), state.slots, state.steps) for state in self._states.values()]
-        return vars(self) | {"_states": kept}
+    def __init__(
+        self, lr: Setting, weight_decay: Setting, clip_norm: Setting = 0, accumulate: int = 1
+    ) -> None:
+        self.lr, self.lr_scale, self.weight_decay = lr, 1, weight_decay
+        self.clip_norm, self.accumulate = clip_norm, accumulate
+        self.step_counter = self._batches = 0
+        self._states = States()
 
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(attributes, _states={})
-        for parameter, slots, steps in attributes["_states"]:
-            state = self._state(parameter, ())
-            state.slots, state.steps = slots, steps
-
-    def numbers(self, step: int) -> dict[str, float]:
+    def numbers(self, settings: Settings, step: int) -> dict[str, float]:
         """What `rule` needs for a parameter's update number `step`, counted from 1."""
         raise NotImplementedError
 
-    def slot_names(self) -> Sequence[str]:
+    def slot_names(self, settings: Settings) -> Sequence[str]:
         """The values, zero at first, that are kept for each parameter."""
         raise NotImplementedError
 
@@ -96,18 +65,37 @@ class Optimizer:
 
     @property
     def lr_value(self) -> float:
-        return self.lr
+        """The learning rate of the next update."""
+        return value_at(self.lr, self.step_counter)
 
-    def __call__(self, loss: Tensor, params: Iterable[Tensor] | None = None) -> None:
+    @property
+    def accumulate(self) -> int:
+        return self._accumulate
+
+    @accumulate.setter
+    def accumulate(self, batches: int) -> None:
+        if operator.index(batches) < 1:
+            raise ValueError(f"{type(self).__name__}: accumulate must be positive, not {batches}")
+        self._accumulate = operator.index(batches)
+
+    def set_options(self, params: Parameters, **options: Setting) -> None:
+        """Gives `params` hyperparameters of their own. `lr_scale` multiplies the learning rate."""
+        checked, chosen = self._checked(options, shared=False), _listed(params)
+        if not chosen:
+            raise ValueError(
+                "set_options: no parameters were given; compile or a first call makes them"
+            )
+        for state in map(self._states.of, chosen):
+            state.options = {**state.options, **checked}
+
+    def __call__(self, loss: Tensor, params: Parameters | None = None) -> None:
         self.backward_and_update(loss, params)
 
-    def backward_and_update(self, loss: Tensor, params: Iterable[Tensor] | None = None) -> None:
+    def backward_and_update(self, loss: Tensor, params: Parameters | None = None) -> None:
         """One step, on every parameter that `loss` reaches, or on those of them in `params`."""
         pairs = list(autograd.backward(loss))
         if params is not None:
-            chosen = list(params.values() if isinstance(params, Mapping) else params)
-            require_tensor(*chosen)
-            ids = set(map(id, chosen))
+            ids = set(map(id, _listed(params)))
             pairs = [pair for pair in pairs if id(pair[0]) in ids]
         if not pairs:
             raise RuntimeError(
@@ -115,13 +103,13 @@ class Optimizer:
                 f"{'' if params is None else ' among params'}. Was it computed in evaluation mode, "
                 "under no_grad(), or from detached values?"
             )
-        self._record_update(loss.device, pairs, counts_step=True)
+        self._record_step(pairs)
         # A gradient that nothing holds at the flush never needs memory of its own.
         del pairs
         self._end_step()
 
     def update(self, param: Tensor, grad: Tensor) -> None:
-        """Update one parameter. Call `step` after the last."""
+        """Update one parameter; `step` follows the last. Clipping and sums wait for that."""
         require_tensor(param, grad)
         param = getattr(param, "_owner", param)
         if grad._type != param._type or grad.device is not param.device:
@@ -129,7 +117,10 @@ class Optimizer:
                 f"update: a {grad._type} gradient does not fit a {param._type} parameter"
             )
         waits = param.device.defers([param._value, grad._value])
-        self._record_update(param.device, [(param, grad)], counts_step=False)
+        if self.clip_norm or self.accumulate > 1:
+            self._add_to_sums([(param, grad)])
+        else:
+            self._record_update([(param, grad)])
         if not waits:
             param.device.Sync()
 
@@ -137,74 +128,180 @@ class Optimizer:
         self.update(param, grad)
 
     def step(self) -> None:
-        for recording in current.scope.recordings.values():
-            recording.will_change(self, "step_counter")
-        self.step_counter += 1
+        self._record_step([])
         self._end_step()
+
+    def get_states(self, params: Mapping[str, Tensor] | None = None) -> dict[str, Any]:
+        """A snapshot, in plain data and Tensors. `params` may name the parameters."""
+        return {
+            "kind": type(self).__name__,
+            "step_counter": self.step_counter,
+            "accumulate": self.accumulate,
+            "batches": self._batches,
+            "hyperparameters": {name: described(vars(self)[name]) for name in self._declared},
+            "parameters": {
+                name: {
+                    "steps": state.steps,
+                    "options": {key: described(value) for key, value in state.options.items()},
+                    "slots": {key: slot.detach() for key, slot in state.slots.items()},
+                    "gradient_sum": None
+                    if state.gradient_sum is None
+                    else state.gradient_sum.detach(),
+                }
+                for name, state in self._states.by_name(params or {}).items()
+            },
+        }
+
+    def set_states(
+        self, states: Mapping[str, Any], params: Mapping[str, Tensor] | None = None
+    ) -> None:
+        """Restores what `get_states` gave, hyperparameters included, or raises and changes nothing.
+
+        The state of a parameter that has not been seen, and is not in `params`, waits for its name.
+        """
+        faults, restore = self._restoration(states, params or {})
+        if faults:
+            raise ValueError(f"set_states: {'; '.join(faults)}")
+        restore()
+
+    def _restoration(
+        self, saved: Mapping[str, Any], params: Mapping[str, Tensor]
+    ) -> tuple[list[str], Callable[[], None]]:
+        """What is wrong with `saved`, and a function that restores it."""
+        if saved.get("kind") != type(self).__name__:
+            return [
+                f"the state is that of {saved.get('kind')}, not {type(self).__name__}"
+            ], lambda: None
+        faults: list[str] = []
+
+        def settings(descriptions: Mapping[str, Any], present: Mapping[str, Any]) -> dict[str, Any]:
+            found = {}
+            for name, description in descriptions.items():
+                try:
+                    found[name] = rebuilt(description, present.get(name))
+                except ValueError as error:
+                    faults.append(f"{name} {error}")
+            return self._checked(found, shared=True)
+
+        hyperparameters = settings(saved["hyperparameters"], vars(self))
+        present, params = self._states.by_name(params), self._states.known_parameters(params)
+        states = {name: State() for name in saved["parameters"]}
+        for (name, state), fields in zip(states.items(), saved["parameters"].values(), strict=True):
+            state.steps, state.gradient_sum = fields["steps"], fields["gradient_sum"]
+            state.slots = {key: slot.detach() for key, slot in fields["slots"].items()}
+            state.options = settings(fields["options"], present.get(name, state).options)
+            if name in params and (misfit := state.misfit(params[name])):
+                faults.append(f"the state for {name} {misfit}")
+        counts = saved["step_counter"], saved["accumulate"], saved["batches"]
+
+        def restore() -> None:
+            self._states.replace(states, params)
+            vars(self).update(hyperparameters)
+            self.step_counter, self.accumulate, self._batches = counts
+
+        return faults, restore
+
+    def _checked(self, settings: Mapping[str, Setting], *, shared: bool) -> dict[str, Setting]:
+        declared = {k: v for k, v in self._declared.items() if shared or not v.is_shared}
+        for unknown in settings.keys() - declared.keys():
+            raise TypeError(f"{type(self).__name__}: {unknown} is not among {', '.join(declared)}")
+        return {name: declared[name].checked(self, value) for name, value in settings.items()}
+
+    def _settings(self, own: Mapping[str, Setting]) -> Settings:
+        """The numbers for the next update, of parameters that have the options `own`."""
+        given, step = {**vars(self), **own} if own else vars(self), self.step_counter
+        settings = {
+            name: given[name] if type(given[name]) is float else each.value(self, given[name], step)
+            for name, each in self._declared.items()
+        }
+        settings["lr"] *= settings["lr_scale"]
+        return settings
 
     @staticmethod
     def _end_step() -> None:
         if not current.scope.buffering:
             current.scope.flush()
 
-    def _record_update(
-        self, device: Device, pairs: Sequence[tuple[Tensor, Tensor]], *, counts_step: bool
-    ) -> None:
+    @staticmethod
+    def _change(owner: object, name: str, value: Any) -> None:
+        """Sets an attribute, as part of the transaction of what has been recorded."""
+        for recording in current.scope.recordings.values():
+            recording.will_change(owner, name)
+        setattr(owner, name, value)
+
+    def _record_step(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
         """Recorded in eager mode too, which makes it one pass over memory, and all or nothing."""
-        names = self.slot_names()
-        states = [self._state(parameter, names) for parameter, _ in pairs]
-        numbers = {steps: self.numbers(steps + 1) for steps in {state.steps: 0 for state in states}}
-        ages = {steps: position for position, steps in enumerate(numbers)}
-        table = np.array([list(age.values()) for age in numbers.values()], FLOAT64)
-        targets = [parameter for parameter, _ in pairs]
-        targets += [state.slots[name] for name in names for state in states]
-        values = [table, *[g._value for _, g in pairs], *[target._value for target in targets]]
-        layout = tuple([(state.of, ages[state.steps]) for state in states])
-        key = (self.rule, tuple(numbers[states[0].steps]), len(names), layout)
-        results = device.record(known.get(key) or remember(key, _trace(*key)), values)
+        try:
+            if self.accumulate > 1 or self._states.has_sums():
+                self._add_to_sums(pairs)
+                self._change(self, "_batches", self._batches + 1)
+                if self._batches < self.accumulate:
+                    return
+                pairs = self._take_means()
+            if pairs:
+                self._record_update(pairs)
+            self._change(self, "step_counter", self.step_counter + 1)
+        except KeyboardInterrupt as interrupt:
+            for recording in list(current.scope.recordings.values()):
+                recording.abandon(interrupt)
+            raise
+
+    def _add_to_sums(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
+        with scoped(buffering=True, gradients=False):
+            for parameter, gradient in pairs:
+                state = self._states.of(parameter)
+                total = cast(gradient.clone(), promote(gradient.dtype, FLOAT32))
+                total = total if state.gradient_sum is None else state.gradient_sum + total
+                self._change(state, "gradient_sum", total)
+
+    def _take_means(self) -> list[tuple[Tensor, Tensor]]:
+        pairs = []
+        with scoped(buffering=True):
+            for parameter, state in self._states:
+                if state.gradient_sum is not None:
+                    pairs.append((parameter, state.gradient_sum / self._batches))
+                    self._change(state, "gradient_sum", None)
+        self._change(self, "_batches", 0)
+        return pairs
+
+    def _record_update(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
+        common = self._settings({})
+        table, groups, members, targets = [common["clip_norm"]], list[Group](), [], []
+        numbering: dict[object, int] = {}
+        states = [self._states.of(parameter) for parameter, _ in pairs]
+        for (parameter, gradient), state in zip(pairs, states, strict=True):
+            settings = self._settings(state.options) if state.options else common
+            key = (state.steps, *settings.values()) if state.options else state.steps
+            number = numbering.setdefault(key, len(groups))
+            if number == len(groups):
+                numbers = self.numbers(settings, state.steps + 1)
+                groups.append(Group(tuple(numbers), self.slot_names(settings)))
+                table += numbers.values()
+            members.append((state.of, gradient._type, number))
+            targets.append(parameter)
+            targets += [state.slot(name, parameter) for name in groups[number].slots]
+        form = (self.rule, tuple(groups), tuple(members), table[0] > 0)
+        values = [
+            np.array(table, FLOAT64),
+            *[g._value for _, g in pairs],
+            *[t._value for t in targets],
+        ]
+        device = targets[0].device
+        results = device.record(known.get(form) or remember(form, trace_update(*form)), values)
         recording = device.recording()
         try:
             recording.update(targets, results)
             for state in states:
                 recording.will_change(state, "steps")
                 state.steps += 1
-            recording.will_change(self, "step_counter")
-            self.step_counter += counts_step
         except KeyboardInterrupt as interrupt:
             recording.abandon(interrupt)
             raise
 
-    def _state(self, parameter: Tensor, names: Sequence[str]) -> _State:
-        states, key = self._states, id(parameter)
-        state = states.get(key)
-        if state is None or state.of != parameter._type:
-            forget = weakref.ref(parameter, lambda _: states.pop(key, None))
-            state = states[key] = _State(parameter, forget)
-        for name in names:
-            if name not in state.slots:
-                state.slots[name] = parameter._zeros_in_own_layout(
-                    promote(parameter.dtype, FLOAT32)
-                )
-        return state
 
-
-def _trace(
-    rule: Any, names: Sequence[str], slot_count: int, layout: Sequence[tuple[TensorType, int]]
-) -> Signature:
-    """Half-precision parameters are updated, and keep their slots, in float32."""
-    table = placeholder(TensorType((len({age for _, age in layout}), len(names)), FLOAT64))
-    inputs, outputs = [], []
-    for of, age in layout:
-        wide = promote(of.dtype, FLOAT32)
-        g, p = placeholder(of), placeholder(of)
-        slots = [placeholder(TensorType(of.shape, wide)) for _ in range(slot_count)]
-        row = to(section(table, 0, age, 1), wide)
-        numbers = {name: reshape(section(row, 1, n, 1), shape=()) for n, name in enumerate(names)}
-        new_p, *new_slots = rule(to(p, wide), to(g, wide), slots, numbers)
-        inputs.append([g, p, *slots])
-        outputs.append([to(new_p, of.dtype), *new_slots])
-    return Signature.of_graph("update", Graph([table, *_by_role(inputs)], _by_role(outputs)))
-
-
-def _by_role(nodes: Sequence[Sequence[Node]]) -> list[Node]:
-    return [node for role in zip(*nodes, strict=True) for node in role]
+def _listed(params: Parameters) -> list[Tensor]:
+    if isinstance(params, Tensor):
+        return [params]
+    chosen = list(params.values() if isinstance(params, Mapping) else params)
+    require_tensor(*chosen)
+    return chosen

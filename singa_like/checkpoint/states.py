@@ -1,0 +1,95 @@
+"""Gathers a model's state for a file, and puts it back."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from singa_like.checkpoint import safetensors_file, singa_zip
+from singa_like.checkpoint.contents import CheckpointError, Contents
+from singa_like.device import Device, get_default_device
+from singa_like.device.scope import current, scoped
+from singa_like.ir.types import Array, kind_of
+from singa_like.layer import Layer
+from singa_like.opt import Optimizer
+from singa_like.tensor import Tensor
+
+
+def save(model: Layer, path: os.PathLike[str] | str, aux: Mapping[str, Any]) -> None:
+    current.scope.flush()
+    tensors, optimizers = dict(model._tensors()), _optimizers(model)
+    contents = Contents(
+        {name: t._read() for name, t in tensors.items()},
+        {name: optimizer.get_states(tensors) for name, optimizer in optimizers.items()},
+        _device_of(tensors)._random_state,
+        aux,
+    )
+    safetensors_file.write(Path(path), contents)
+
+
+def load(model: Layer, path: os.PathLike[str] | str, *, weights_only: bool) -> Any:
+    """Gives the aux states."""
+    with Path(path).open("rb") as file:
+        is_zip = file.read(len(singa_zip.SIGNATURE)) == singa_zip.SIGNATURE
+    contents = (singa_zip if is_zip else safetensors_file).read(Path(path))
+    current.scope.flush()
+    resumes = contents.random_state is not None and not weights_only
+    tensors = dict(model._tensors())
+    faults, restorations = list(_differences(tensors, contents.weights, exact=resumes)), []
+    if any(name not in tensors for name in contents.weights) and _has_unbuilt_layers(model):
+        faults.append(
+            "some layers have yet to make their weights: call compile, or the model, first"
+        )
+
+    held = _optimizers(model) if resumes and contents.optimizers else {}
+    if held and held.keys() != contents.optimizers.keys():
+        faults.append(
+            f"the file has the optimizers {list(contents.optimizers)}; the model, {list(held)}"
+        )
+    for name in [name for name in held if name in contents.optimizers]:
+        found, restore = held[name]._restoration(contents.optimizers[name], tensors)
+        faults += [f"{name}: {fault}" for fault in found]
+        restorations.append(restore)
+    if faults:
+        raise CheckpointError(path, faults)
+
+    with scoped(buffering=False):
+        model.set_states(contents.weights)
+        for restore in restorations:
+            restore()
+    if resumes and contents.random_state is not None:
+        seed, draws = contents.random_state
+        _device_of(tensors)._random_state = seed, draws
+    return contents.aux
+
+
+def _differences(
+    tensors: Mapping[str, Tensor], saved: Mapping[str, Array], *, exact: bool
+) -> Iterator[str]:
+    """Unless `exact`, one floating-point dtype may stand for another."""
+    for name, t in tensors.items():
+        if name not in saved:
+            yield f"{name} is in the model, but not in the file"
+        elif saved[name].shape != t.shape:
+            yield f"{name} has shape {saved[name].shape} in the file, and {t.shape} in the model"
+        elif saved[name].dtype != t.dtype and (
+            exact or {kind_of(saved[name].dtype), t._type.kind} != {"f"}
+        ):
+            yield f"{name} is {saved[name].dtype} in the file, and {t.dtype} in the model"
+    yield from (
+        f"{name} is in the file, but not in the model" for name in saved if name not in tensors
+    )
+
+
+def _has_unbuilt_layers(model: Layer) -> bool:
+    parts = [model, *(part for _, part in model._parts())]
+    lazy = [p for p in parts if isinstance(p, Layer) and type(p).initialize is not Layer.initialize]
+    return not all(layer._is_initialized for layer in lazy)
+
+
+def _optimizers(model: Layer) -> dict[str, Optimizer]:
+    return {name: part for name, part in model._parts(Optimizer) if isinstance(part, Optimizer)}
+
+
+def _device_of(tensors: Mapping[str, Tensor]) -> Device:
+    return next((t.device for t in tensors.values()), get_default_device())

@@ -1,0 +1,134 @@
+"""What an optimizer keeps for each parameter: by the object in training, by name when saved."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Container, Iterator, Mapping, Sequence
+from typing import Any
+
+from singa_like.device.scope import current
+from singa_like.ir.types import FLOAT32, TensorType, promote
+from singa_like.opt.schedules import Setting
+from singa_like.tensor import Tensor
+
+
+class State:
+    __slots__ = ("gradient_sum", "of", "options", "owner", "slots", "steps")
+    owner: weakref.ref[Tensor]
+    of: TensorType
+
+    def __init__(self) -> None:
+        self.slots: dict[str, Tensor] = {}
+        self.steps = 0
+        self.options: Mapping[str, Setting] = {}
+        """The hyperparameters that are this parameter's own."""
+        self.gradient_sum: Tensor | None = None
+        """Of the gradients that wait for the next update."""
+
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        return None, {
+            name: getattr(self, name) for name in ("gradient_sum", "options", "slots", "steps")
+        }
+
+    def tensors(self) -> list[Tensor]:
+        return [*self.slots.values(), *([] if self.gradient_sum is None else [self.gradient_sum])]
+
+    def slot(self, name: str, parameter: Tensor) -> Tensor:
+        """Zeros at first. Those of a 16-bit parameter are float32."""
+        if name not in self.slots:
+            self.slots[name] = parameter._zeros_in_own_layout(promote(parameter.dtype, FLOAT32))
+        return self.slots[name]
+
+    def misfit(self, parameter: Tensor) -> str | None:
+        shapes = {t.shape for t in self.tensors()} - {parameter.shape}
+        return f"has shape {shapes.pop()}, not {parameter.shape}" if shapes else None
+
+
+class States:
+    def __init__(self) -> None:
+        self._by_id: dict[int, State] = {}
+        self.waiting: dict[str, State] = {}
+        """Restored by name, for parameters that have not come by yet."""
+
+    def __getstate__(self) -> Any:
+        """A copy's parameters have new ids, or, if their model is not copied too, only names."""
+        return [(name, state.owner(), state) for name, state in self._named({})], self.waiting
+
+    def __setstate__(self, saved: Any) -> None:
+        self._by_id, (attached, self.waiting) = {}, saved
+        for name, parameter, state in attached:
+            self._attach(state, parameter, orphan_as=name)
+
+    def __iter__(self) -> Iterator[tuple[Tensor, State]]:
+        owners = [(state.owner(), state) for state in list(self._by_id.values())]
+        return ((owner, state) for owner, state in owners if owner is not None)
+
+    def of(self, parameter: Tensor) -> State:
+        state = self._by_id.get(id(parameter))
+        if state is None:
+            return self.adopt(self._claim(parameter) if self.waiting else State(), parameter)
+        if state.of is not parameter._type:
+            if state.of.shape != parameter.shape:
+                state.slots, state.steps, state.gradient_sum = {}, 0, None
+            self.adopt(state, parameter)
+        return state
+
+    def has_sums(self) -> bool:
+        return any(state.gradient_sum is not None for state in list(self._by_id.values()))
+
+    def by_name(self, params: Mapping[str, Tensor]) -> dict[str, State]:
+        """`params` may give names; others go by `Tensor.name`, with `#1` and so on for repeats."""
+        return self.waiting | dict(self._named(params))
+
+    def replace(self, states: Mapping[str, State], params: Mapping[str, Tensor]) -> None:
+        self._by_id.clear()
+        self.waiting = {name: state for name, state in states.items() if name not in params}
+        for name, state in states.items():
+            if name in params:
+                self.adopt(state, params[name])
+
+    def known_parameters(self, params: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        owners = {name: state.owner() for name, state in self._named(params)}
+        return {name: owner for name, owner in owners.items() if owner is not None} | dict(params)
+
+    def adopt(self, state: State, parameter: Tensor) -> State:
+        given, state.slots = state.slots, {}
+        for name, value in given.items():  # To the parameter's device, precision and layout.
+            slot = state.slot(name, parameter)
+            slot._value = slot.device.array(
+                value._read(), slot.shape, slot.dtype, slot._layout(slot.dtype)
+            )
+        self._attach(state, parameter)
+        return state
+
+    def _attach(self, state: State, parameter: Tensor, orphan_as: str | None = None) -> None:
+        by_id, key, waiting = self._by_id, id(parameter), self.waiting
+
+        def forget(_: object) -> None:
+            gone = by_id.pop(key, None)
+            if gone is not None and orphan_as is not None:
+                waiting[orphan_as] = gone
+
+        state.owner, state.of, by_id[key] = weakref.ref(parameter, forget), parameter._type, state
+
+    def _claim(self, parameter: Tensor) -> State:
+        for layer in current.scope.layers[:1]:  # In its first step, a model has yet to name them.
+            layer._name_tensors()
+        name = _free_name(parameter, dict(self._named({})))
+        if name in self.waiting and (misfit := self.waiting[name].misfit(parameter)):
+            raise ValueError(f"the optimizer's restored state for {name} {misfit}")
+        return self.waiting.pop(name, None) or State()
+
+    def _named(self, params: Mapping[str, Tensor]) -> Sequence[tuple[str, State]]:
+        given = {id(parameter): name for name, parameter in params.items()}
+        taken, found = set(params), []
+        for parameter, state in self:
+            found.append((given.get(id(parameter)) or _free_name(parameter, taken), state))
+            taken.add(found[-1][0])
+        return found
+
+
+def _free_name(parameter: Tensor, taken: Container[str]) -> str:
+    numbered = (f"{parameter.name or ''}#{number}" for number in itertools.count(1))
+    return next(n for n in itertools.chain([parameter.name], numbered) if n and n not in taken)

@@ -1,0 +1,60 @@
+"""The update of all the parameters, traced as one op."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from singa_like.device.signature import Signature
+from singa_like.ir.graph import Graph, Node, placeholder
+from singa_like.ir.types import FLOAT32, FLOAT64, TensorType, promote
+from singa_like.ops.elementwise import add, sqrt, square, to, where
+from singa_like.ops.movement import reshape, section
+from singa_like.ops.reduction import sum_
+
+Rule: TypeAlias = Callable[[Node, Node, Sequence[Node], Mapping[str, Node]], Sequence[Node]]
+
+
+class Group(NamedTuple):
+    """What the parameters that have the same settings and age share."""
+
+    numbers: tuple[str, ...]
+    slots: Sequence[str]
+
+
+def trace_update(
+    rule: Rule,
+    groups: Sequence[Group],
+    members: Sequence[tuple[TensorType, TensorType, int]],
+    clips: bool,
+) -> Signature:
+    """`members` has each parameter's type, its gradient's, and the number of its group.
+
+    The operands are a table of the limit of the norm and each group's numbers; the gradients; and
+    each parameter followed by its slots, which are also the results. 16-bit parameters are updated
+    in float32.
+    """
+    names = [(None, "clip_norm"), *((n, name) for n, g in enumerate(groups) for name in g.numbers)]
+    table = placeholder(TensorType((len(names),), FLOAT64))
+    entries = {key: reshape(section(table, 0, n, 1), shape=()) for n, key in enumerate(names)}
+    gradients = [placeholder(of) for _, of, _ in members]
+    share = _clipping_share(gradients, entries[names[0]]) if clips else None
+    inputs, outputs = [], []
+    for (of, _, group), gradient in zip(members, gradients, strict=True):
+        wide = promote(of.dtype, FLOAT32)
+        p, g = (
+            placeholder(of),
+            to(gradient, wide) * to(share, wide) if share else to(gradient, wide),
+        )
+        slots = [placeholder(TensorType(of.shape, wide)) for _ in groups[group].slots]
+        numbers = {name: to(entries[group, name], wide) for name in groups[group].numbers}
+        new_p, *new_slots = rule(to(p, wide), g, slots, numbers)
+        inputs += [p, *slots]
+        outputs += [to(new_p, of.dtype), *new_slots]
+    return Signature.of_graph("update", Graph([table, *gradients, *inputs], outputs))
+
+
+def _clipping_share(gradients: Sequence[Node], limit: Node) -> Node:
+    """What the gradients must be multiplied by for their joint norm to be at most `limit`."""
+    squares = [sum_(square(to(g, FLOAT64)), axes=tuple(range(g.ndim))) for g in gradients]
+    norm = sqrt(functools.reduce(add, [reshape(each, shape=()) for each in squares]))
+    return where(norm > limit, limit / norm, 1)
