@@ -4,13 +4,14 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks import overheads, report, training
+from benchmarks import families, overheads, report, training
+from benchmarks.op_cases import FAMILIES
 from benchmarks.unseen import UNSEEN
 from benchmarks.worker import WORKLOADS
 from benchmarks.workloads import MAIN
 
-GROUPS = {"main": list(MAIN), "unseen": list(UNSEEN)}
-OTHERS = ("memory", "lengths", "small", "import")
+GROUPS = {"main": list(MAIN), "unseen": list(UNSEEN), "lstm": ["lstm"]}
+OTHERS = ("ops", "memory", "lengths", "small", "import")
 
 
 def score_training(card: report.Scorecard, results: dict[str, training.Result]) -> None:
@@ -18,6 +19,8 @@ def score_training(card: report.Scorecard, results: dict[str, training.Result]) 
     if unseen:
         ratios = [r.best_peer / r.steps["graph"] for r in unseen]
         card.speedups("fastest peer ÷ graph step, unseen models", ratios, 1.8, 1.2)
+    if r := results.get("lstm"):
+        card.at_least("PyTorch eager ÷ graph step, lstm", r.steps["torch"] / r.steps["graph"], 1.3)
     if not main:
         return
     card.speedups(
@@ -36,6 +39,16 @@ def score_training(card: report.Scorecard, results: dict[str, training.Result]) 
         card.at_most("cold start ÷ torch.compile's, highest", worst, 0.2)
     worst = max(r.warm_start["graph"] / r.warm_start["torch"] for r in main)
     card.at_most("warm start ÷ PyTorch eager's, highest", worst, 1.0)
+
+
+def score_families(card: report.Scorecard, rounds: int, *, each_op: bool) -> None:
+    results = {name: families.measure(list(cases), rounds) for name, cases in FAMILIES.items()}
+    if each_op:
+        report.print_operations(t for timings in results.values() for t in timings)
+    report.print_families(results)
+    for mode, target in (("graph", 1.0), ("eager", 0.5)):
+        lowest = min(families.speedup(timings, mode) for timings in results.values())
+        card.at_least(f"PyTorch ÷ {mode} mode, lowest family of operations", lowest, target)
 
 
 def score_others(card: report.Scorecard, parts: list[str], rounds: int) -> None:
@@ -59,9 +72,10 @@ def score_others(card: report.Scorecard, parts: list[str], rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    known = [*GROUPS, *OTHERS, *WORKLOADS]
+    known = dict.fromkeys([*GROUPS, *OTHERS, *WORKLOADS])
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(known)}; by default, all")
     parser.add_argument("--quick", action="store_true", help="leave out torch.compile and JAX")
+    parser.add_argument("--each-op", action="store_true", help="list the times within the families")
     parser.add_argument("--rounds", type=int, default=5, help="turns that each contender takes")
     parser.add_argument("--chart", type=Path, help="where to save a chart of the step times")
     options = parser.parse_args()
@@ -72,10 +86,14 @@ def main() -> None:
     results, card = {}, report.Scorecard()
     for name in [name for part in parts if part not in OTHERS for name in GROUPS.get(part, [part])]:
         print(f"timing {name}", file=sys.stderr)
-        results[name] = training.measure(name, options.rounds, quick=options.quick)
+        results[name] = training.measure(
+            name, options.rounds, quick=options.quick or name == "lstm"
+        )
     if results:
         report.print_training(results)
         score_training(card, results)
+    if "ops" in parts:
+        score_families(card, min(options.rounds, 3), each_op=options.each_op)
     score_others(card, parts, options.rounds)
     card.print()
     if options.chart:

@@ -47,10 +47,13 @@ class Worker:
         self.rss = answer["rss"]
         return answer
 
-    def time_a_round(self):
+    def ask(self, question=None) -> dict:
         time.sleep(SETTLE_SECONDS)
-        print(file=self._process.stdin, flush=True)
-        return self.read()["times"]
+        print(json.dumps(question), file=self._process.stdin, flush=True)
+        return self.read()
+
+    def time_a_round(self):
+        return self.ask()["times"]
 
 
 class Trainer:

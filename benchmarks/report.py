@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from statistics import geometric_mean
 
+from benchmarks.families import SETTINGS, Timing, speedup
 from benchmarks.training import Result
 
 PEERS = {"torch": "PyTorch eager", "torch.compile": "torch.compile", "jax": "jax.jit"}
@@ -58,6 +59,28 @@ def print_training(results: Mapping[str, Result]) -> None:
             ]
             for name, r in results.items()
         ),
+    )
+
+
+def print_families(results: Mapping[str, list[Timing]]) -> None:
+    def row(family: str, timings: list[Timing]) -> list[str]:
+        parts = [[t for t in timings if (t.size, t.direction) == each] for each in SETTINGS]
+        return [
+            family,
+            *(
+                f"{speedup(part, 'graph'):.2f} / {speedup(part, 'eager'):.2f}"
+                for part in [*parts, timings]
+            ),
+        ]
+
+    heading = ["PyTorch ÷ graph / ÷ eager", *map(" ".join, SETTINGS), "all"]
+    print_table(heading, (row(family, timings) for family, timings in results.items()))
+
+
+def print_operations(timings: Iterable[Timing]) -> None:
+    print_table(
+        ["µs", "graph", "eager", "PyTorch"],
+        ([" ".join(t[:3]), *(figure(s, 1e6) for s in t.seconds.values())] for t in timings),
     )
 
 

@@ -1,8 +1,12 @@
 """The workloads in PyTorch, with fused optimizers."""
 
+from functools import cache, partial
+
+import numpy as np
 import torch
 from torch.nn import functional
 
+from benchmarks.op_cases import FAMILIES, cotangent
 from benchmarks.workloads import Functions, Workload
 
 
@@ -22,6 +26,14 @@ class Torch(Functions):
     def laid_out(self, values):
         tensor = torch.from_numpy(values)
         return tensor.to(memory_format=self.layout) if values.ndim == 4 else tensor
+
+    def gate_weight(self, shape, spread):
+        weight = self.weight(shape, spread)
+        weight.data = _by_gate(weight.data)
+        return weight
+
+    def lstm(self, x, *weights):
+        return _recurrent("lstm", x, *weights)
 
     def swap_last_axes(self, x):
         return x.mT
@@ -82,3 +94,100 @@ def small_ops():
         "a + b, recorded": lambda: g + b,
         "forward and backward": lambda: (torch.tanh(g @ b + b) * b).sum().backward(),
     }
+
+
+_zeros = cache(torch.zeros)
+
+
+def _by_gate(matrix):
+    """The same matrix, in the memory order of PyTorch's recurrent layers."""
+    return matrix.T.contiguous().T
+
+
+def _recurrent(kind, x, wx, wh, bias=None):
+    state, zeros = _zeros((1, x.shape[1], len(wh))), _zeros(wh.shape[1:])
+    weights = [wx.T, wh.T, zeros if bias is None else bias, zeros]
+    states = (state, state) if kind == "lstm" else state
+    return getattr(torch, kind)(x, states, weights, True, 1, 0.0, wx.requires_grad, False, False)[0]
+
+
+@cache
+def _statistics(shape):
+    return torch.zeros(shape), torch.ones(shape)
+
+
+def _batch_norm(x, scale, bias):
+    return functional.batch_norm(x, *_statistics(scale.shape), scale, bias, training=True)
+
+
+def _conv(x, w, dilation=1):
+    conv = (torch.conv1d, torch.conv2d, torch.conv3d)[x.ndim - 3]
+    return conv(x, w, None, 1, w.shape[-1] // 2 * dilation, dilation, x.shape[1] // w.shape[1])
+
+
+OPS = {
+    "add": torch.add,
+    "div": torch.div,
+    "relu": torch.relu,
+    "exp": torch.exp,
+    "tanh": torch.tanh,
+    "sin": torch.sin,
+    "atan": torch.atan,
+    "sigmoid": torch.sigmoid,
+    "pow": torch.pow,
+    "matmul": torch.matmul,
+    **dict.fromkeys(["conv1d", "conv2d", "conv3d", "grouped", "depthwise"], _conv),
+    "gelu": functional.gelu,
+    "softmax": lambda x: x.softmax(-1),
+    "clip": lambda x: x.clamp(-1, 1),
+    "sum_rows": lambda x: x.sum(1),
+    "sum_columns": lambda x: x.sum(0),
+    "max": lambda x: x.amax(1),
+    "var": lambda x: x.var(1, correction=0),
+    "cumsum": lambda x: x.cumsum(-1),
+    "batched": torch.matmul,
+    "dilated": partial(_conv, dilation=2),
+    "transposed": partial(torch.conv_transpose2d, stride=2, padding=1),
+    "max_pool": lambda x: torch.max_pool2d(x, 3, 2, 1),
+    "avg_pool": lambda x: functional.avg_pool2d(x, 2),
+    "global_pool": lambda x: x.mean((2, 3), keepdim=True),
+    "batch_norm": _batch_norm,
+    "group_norm": lambda x, scale, bias: torch.group_norm(x, 8, scale, bias),
+    "layer_norm": lambda x, scale, bias: torch.layer_norm(x, scale.shape, scale, bias),
+    "rms_norm": lambda x, scale: torch.rms_norm(x, scale.shape, scale, 1e-5),
+    "cross_entropy": functional.cross_entropy,
+    "mse": functional.mse_loss,
+    "attention": functional.scaled_dot_product_attention,
+    "causal": partial(functional.scaled_dot_product_attention, is_causal=True),
+    "lstm": partial(_recurrent, "lstm"),
+    "gru": partial(_recurrent, "gru"),
+    "embedding": functional.embedding,
+    "gather": lambda x, indices: x.gather(1, indices),
+    "scatter_add": lambda x, indices, updates: x.scatter_add(1, indices, updates),
+    "cat": lambda a, b: torch.cat([a, b], 1),
+    "permute": lambda x: x.permute(0, 2, 3, 1).reshape(-1),
+    "pad": lambda x: functional.pad(x, (2, 2, 2, 2), "reflect"),
+    "tile": lambda x: x.repeat(1, 2, 1, 1),
+    "sort": lambda x: x.sort()[0],
+    "topk": lambda x: x.topk(10)[0],
+    "bilinear": lambda x: functional.interpolate(x, 2 * x.shape[-1], mode="bilinear"),
+    "nearest": lambda x: functional.interpolate(x, 2 * x.shape[-1]),
+    "dropout": lambda x: torch.dropout(x, 0.1, True),
+}
+
+
+def single_op(name, copies, variant, *, backward):
+    op, calls = OPS[name], [[torch.from_numpy(array) for array in arrays] for arrays in copies]
+    if name in FAMILIES["recurrent"]:
+        calls = [[x, *map(_by_gate, weights)] for x, *weights in calls]
+    sources = [[x.requires_grad_(backward) for x in xs if x.is_floating_point()] for xs in calls]
+    dy = torch.from_numpy(np.asarray(cotangent(op(*calls[0]).shape)))
+
+    def run():
+        results = []
+        for xs, floats in zip(calls, sources, strict=True):
+            results.append(op(*xs))
+            results += torch.autograd.grad(results[-1], floats, dy) if backward else ()
+        return results
+
+    return run

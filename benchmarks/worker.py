@@ -12,11 +12,12 @@ import time
 
 import numpy as np
 
+from benchmarks import op_cases
 from benchmarks.unseen import UNSEEN
-from benchmarks.workloads import MAIN, RESNET50
+from benchmarks.workloads import LSTM, MAIN, RESNET50
 
-WORKLOADS = {**MAIN, **UNSEEN, "resnet50": RESNET50}
-ROUND_SECONDS = 0.6
+WORKLOADS = {**MAIN, **UNSEEN, "resnet50": RESNET50, "lstm": LSTM}
+ROUND_SECONDS, OP_SECONDS = 0.6, 0.04
 
 
 def reply(**fields):
@@ -25,10 +26,10 @@ def reply(**fields):
     print(json.dumps(fields), flush=True)
 
 
-def timed_round(function):
+def timed_round(function, seconds=ROUND_SECONDS):
     """Each call's seconds, leaving out the first, which finds its caches cold."""
     function()
-    times, deadline = [], time.perf_counter() + ROUND_SECONDS
+    times, deadline = [], time.perf_counter() + seconds
     while len(times) < 2 or time.perf_counter() < deadline:
         start = time.perf_counter()
         function()
@@ -80,7 +81,23 @@ def small_ops(framework, variant):
         reply(times={name: [t / repeats for t in found] for name, found in times.items()})
 
 
+def single_op(framework, variant, name, size, direction):
+    """A function that runs the operation on each copy of its operands, and gives the results."""
+    operands = [op_cases.operands(name, size, seed) for seed in range(op_cases.COPIES[size])]
+    return framework.single_op(name, operands, variant, backward=direction == "backward")
+
+
+def single_ops(framework, variant):
+    for line in sys.stdin:
+        times, norms = [], []
+        for name, size, direction in json.loads(line):
+            run = single_op(framework, variant, name, size, direction)
+            norms.append([float((y.detach() ** 2).sum()) ** 0.5 for y in run()])
+            times.append([t / op_cases.COPIES[size] for t in timed_round(run, OP_SECONDS)])
+        reply(times=times, norms=norms)
+
+
 if __name__ == "__main__":
     job, framework_name, *options = sys.argv[1:]
-    jobs = {f.__name__: f for f in (train, tensor_memory, varied_lengths, small_ops)}
+    jobs = {f.__name__: f for f in (train, tensor_memory, varied_lengths, small_ops, single_ops)}
     jobs[job](importlib.import_module(f"benchmarks.with_{framework_name}"), *options)

@@ -48,6 +48,10 @@ class Functions:
         self._used += 1
         return self.weights[self._used - 1]
 
+    def gate_weight(self, shape: tuple[int, int], spread: float) -> Any:
+        """A recurrent layer's (inputs, gates) matrix, which a peer may lay out in its own way."""
+        return self.weight(shape, spread)
+
     def as_weight(self, values: np.ndarray, trains: bool) -> Any:
         raise NotImplementedError
 
@@ -142,6 +146,15 @@ def gpt(f, tokens):
     return dense(f, layer_norm(f, x), 256)
 
 
+def lstm(f, tokens):
+    """On (steps, batch) tokens."""
+    x, width = f.embedding(tokens, f.weight((96, 128), 1)), 256
+    for _ in range(2):
+        matrices = (f.gate_weight((n, 4 * width), width**-0.5) for n in (x.shape[-1], width))
+        x = f.lstm(x, *matrices, f.weight((4 * width,)))
+    return dense(f, x, 96)
+
+
 def resnet50(f, x):
     x = f.max_pool(f.relu(conv_norm(f, x, 64, 7, 2)), 3, 2, 1)
     for width, blocks in ((64, 3), (128, 4), (256, 6), (512, 3)):
@@ -160,3 +173,4 @@ MAIN = {
     "gpt": Workload(gpt, (16, 128), 256, "adam", tokens=True),
 }
 RESNET50 = Workload(resnet50, (16, 3, 224, 224), 1000, "sgd")
+LSTM = Workload(lstm, (64, 32), 96, "adam", tokens=True)
