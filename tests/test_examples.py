@@ -1,0 +1,148 @@
+"""The example scripts, run small and as a user runs them. mnist.py has tests of its own."""
+
+import pickle
+import re
+import runpy
+
+import numpy as np
+import pytest
+
+from tests.support import ROOT, assert_same, run_python
+
+EXAMPLES = ROOT / "examples"
+VERSE = "The cat naps in the café.\nThe dog digs for a bone.\n"
+SMALL_RESNET = ("--blocks", 1, "--width", 4, "--batch", 20)
+
+
+def output(script, *options, **environment):
+    result = run_python(EXAMPLES / script, *options, **environment)
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
+
+
+def refusal(script, *options):
+    result = run_python(EXAMPLES / script, *options)
+    assert result.returncode == 2
+    assert "Traceback" not in result.stderr
+    return result.stderr
+
+
+def figures(name, printed):
+    return [float(figure) for figure in re.findall(rf"{name} ([\d.]+)", printed)]
+
+
+def function(script, name):
+    return runpy.run_path(EXAMPLES / script)[name]
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """CIFAR-10's files, holding noisy images whose colour tells their class."""
+    folder = tmp_path / "cifar-10-batches-bin"
+    folder.mkdir()
+    random = np.random.default_rng(0)
+    colours = 40 + 80 * np.array(list(np.ndindex(3, 2, 2)))
+    for name in [*(f"data_batch_{n}" for n in range(1, 6)), "test_batch"]:
+        labels = np.arange(100) % 10
+        pixels = colours[labels].repeat(32 * 32, axis=1) + random.integers(-40, 40, (100, 3072))
+        np.column_stack([labels, pixels]).astype(np.uint8).tofile(folder / f"{name}.bin")
+    return folder
+
+
+def test_the_tour_of_tensors_gets_its_sums_right():
+    printed = output("tensors.py")
+    assert "even entries: [ 6 20 18 40]" in printed
+    assert "second derivative: [ 6. 12. 18.]" in printed
+    assert "y = 2.0 x0 -3.0 x1 +0.5" in printed
+
+
+def test_the_cnn_learns_the_digits():
+    assert figures("accuracy", output("cnn_module.py", "--epochs", 2))[-1] > 0.9
+
+
+def test_the_gan_finds_every_cluster():
+    printed = output("gan.py", "--steps", 1500)
+    first, *_, last = re.findall(r"(\d+)% of points in a cluster, (\d) of 8", printed)
+    assert int(first[0]) < 20
+    assert int(last[0]) > 60
+    assert last[1] == "8"
+
+
+def test_the_resnet_learns_and_resumes(photos, tmp_path):
+    options = (*SMALL_RESNET, "--checkpoint", tmp_path / "runs" / "resnet.safetensors")
+    first = output("cifar_resnet.py", photos, *options, "--epochs", 2)
+    resumed = output("cifar_resnet.py", photos.parent, *options, "--epochs", 5)
+    assert re.findall(r"epoch (\d):", first + resumed) == list("12345")
+    losses = figures("loss", first + resumed)
+    assert losses[2] < losses[0] * 0.7
+    assert losses[-1] < losses[1] * 0.7
+    assert figures("accuracy", resumed)[-1] > 0.9
+
+
+def test_augmentation_only_shifts_and_mirrors():
+    image = np.random.default_rng(0).integers(256, size=(3, 32, 32), dtype=np.uint8)
+    padded = np.pad(image, ((0, 0), (4, 4), (4, 4)), "reflect")
+    crops = [padded[:, top : top + 32, left : left + 32] for top, left in np.ndindex(9, 9)]
+    made = function("cifar.py", "_augmented")(np.stack([image] * 3000), np.random.default_rng(0))
+    assert {each.tobytes() for each in made} == {
+        crop[..., ::way].tobytes() for crop in crops for way in (1, -1)
+    }
+
+
+def test_the_pickled_cifar_is_refused_with_advice(tmp_path):
+    (tmp_path / "data_batch_1").write_bytes(pickle.dumps({"labels": [0]}))
+    assert "cifar-10-binary.tar.gz" in refusal("cifar_resnet.py", tmp_path)
+
+
+@pytest.mark.parametrize("data", [b"", bytes(3072), b"\x0a" * 3073], ids=["empty", "cut", "label"])
+def test_a_damaged_cifar_file_is_named(photos, data):
+    (photos / "test_batch.bin").write_bytes(data)
+    with pytest.raises(ValueError, match=r"test_batch\.bin is damaged.*binary version"):
+        function("cifar.py", "from_folder")(photos)
+
+
+@pytest.mark.parametrize("script", ["char_lstm.py", "gpt.py"])
+def test_a_language_model_learns_a_verse(script, tmp_path):
+    path = tmp_path / "verse.txt"
+    path.write_text(VERSE * 20, encoding="utf-8")
+    printed = output(script, path, "--steps", 250, "--width", 32, PYTHONIOENCODING="ascii")
+    log, sample = printed.split("sample:\n")
+    assert figures("loss", log)[-1] < 0.2
+    # An ASCII terminal must not cost the user the sample.
+    assert VERSE.replace("é", "?") in sample
+
+
+@pytest.mark.parametrize("script", ["char_lstm.py", "gpt.py"])
+def test_a_missing_text_is_named(script, tmp_path):
+    assert "absent.txt" in refusal(script, tmp_path / "absent.txt")
+
+
+def test_the_default_text_is_there():
+    assert function("characters.py", "read")(function("characters.py", "DEFAULT_FILE"), 1000)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_marks_and_line_ends_leave_the_text_the_same(tmp_path, encoding, newline):
+    path = tmp_path / "verse.txt"
+    path.write_text(VERSE, encoding=encoding, newline=newline)
+    text = function("characters.py", "read")(path, len(VERSE))
+    assert_same(np.array(text.alphabet)[text.ids], list(VERSE))
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (VERSE.encode("cp1252"), "is not UTF-8"),
+        (VERSE.encode("utf-16"), "is not UTF-8"),
+        (b"", "is empty"),
+        ("\n".encode("utf-8-sig"), "is empty"),
+        (b"Too short", "has 9 characters, and training needs 10"),
+    ],
+    ids=["cp1252", "utf-16", "empty", "blank", "short"],
+)
+def test_an_unusable_text_is_explained(tmp_path, data, message):
+    path = tmp_path / "verse.txt"
+    path.write_bytes(data)
+    with pytest.raises(ValueError, match=f"verse.txt {message}"):
+        function("characters.py", "read")(path, 10)
