@@ -63,9 +63,8 @@ def main() -> None:
 
     def predict(ids: list[int]) -> Tensor:
         nonlocal state
-        scores: Tensor
         scores, state = model(Tensor(data=[ids[-1:]]), state)
-        return scores.reshape(-1)
+        return autograd.reshape(scores, (-1,))
 
     characters.print_sample(text, predict)
 
