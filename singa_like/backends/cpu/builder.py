@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
@@ -177,6 +177,18 @@ class Builder:
             return self.pure(f"extractelement {first}, i32 {picks[0]}", first.element)
         pattern = self._literal(picks, "i32")
         return self.pure(f"shufflevector {first}, {second}, {pattern}", first.element, len(picks))
+
+    def in_pieces(self, lanes: int, function: Callable[..., Value], *operands: Value) -> Value:
+        """For a function that takes vectors of only so many lanes."""
+        whole = operands[0].lanes
+        if whole <= lanes:
+            return function(*operands)
+        halves = (range(whole // 2), range(whole // 2, whole))
+        low, high = (
+            self.in_pieces(lanes, function, *(self.shuffle(x, x, half) for x in operands))
+            for half in halves
+        )
+        return self.shuffle(low, high, range(whole))
 
     def alike(self, *operands: Operand, lanes: int = 1) -> list[Value]:
         """The operands as values with equal lanes; numbers take the type of the first value."""

@@ -25,6 +25,7 @@ _LONG_REDUCTION = 128
 _LONGEST_NARROW_SUM = 512
 # Turns between a split reduction's updates of its partial results.
 _ROWS_IN_A_RUN = 32
+_LONG_FORMULA = 16
 _MOST_PREFETCHES = 16
 _MOST_UNROLLED_TURNS = 32
 _MOST_UNROLLED_STEPS = 400
@@ -185,6 +186,24 @@ class _Scheduler:
                 return [*others[:-1], self.vector, others[-1]]
         return [*others, self.vector]
 
+    def vectors_at_once(self, unrolled: list[int]) -> int:
+        """Several hide the latency of a running total, or of a long formula."""
+        if self.vector is None or self.across is not None or self.nest.scatters or unrolled:
+            return 1
+        if any(stride_along(i, self.vector, self.used) not in (0, 1) for i in self.nest.indices()):
+            return 1
+        totals = [self.nest.body[s.value].dtype for s in self.nest.stores if s.combine]
+        registers = sum(ceil_div(self.lanes, self.target.lanes(dtype)) for dtype in totals)
+        cost = sum(c for c, used in zip(self.costs, self.used, strict=True) if self.vector in used)
+        is_long = cost >= _LONG_FORMULA and len(self.nest.body) <= _MOST_UNROLLED_STEPS // 8
+        if registers > 4 or not (registers or is_long):
+            return 1
+        count = 4 if registers <= 2 and cost < 3 * _LONG_FORMULA else 2
+        extent = self.extents[self.vector]
+        while count > 1 and extent % (count * self.lanes) and extent < 8 * count * self.lanes:
+            count //= 2
+        return count
+
     def scheduled(self, *, partial: bool, sliding: int | None = None) -> Scheduled:
         nest, split = self.nest, self.shared_loops(partial=partial)
         split = [axis for axis in split if sliding is None or axis < sliding - 1]
@@ -202,12 +221,14 @@ class _Scheduler:
         outer = self.kept_order([a for a in outer if a not in unrolled], partial=partial)
         inner = sorted((a for a in inner if a not in unrolled), key=lambda a: a == self.vector)
 
+        count = self.vectors_at_once(unrolled)
+        lanes = count * self.lanes
         chain = self.turns(self.reduced.difference(split[:-1]))
         run = None
         if partial:
-            run = _ROWS_IN_A_RUN * (8 * self.lanes if split[-1] == self.vector else 1)
+            run = _ROWS_IN_A_RUN * (8 * lanes if split[-1] == self.vector else 1)
             chain = chain // self.extents[split[-1]] * min(run, self.extents[split[-1]])
-        wide = chain > _LONGEST_NARROW_SUM * (self.lanes if self.vector in self.reduced else 1)
+        wide = chain > _LONGEST_NARROW_SUM * (lanes if self.vector in self.reduced else 1)
 
         partials = {}
         buffers = list(dict.fromkeys((*self.stage.reads, *self.stage.writes)))
@@ -224,7 +245,7 @@ class _Scheduler:
             stores.append(LoopStore(*where, value, combine, accumulator, copy_size))
 
         cycles = self.cycles(self.vector)
-        innermost_turns = self.vector_count(self.vector) // self.turns(unrolled)
+        innermost_turns = ceil_div(self.vector_count(self.vector), count * self.turns(unrolled))
         prefetch_steps = min(round(cycles / innermost_turns / CYCLES_PER_STEP), _MOST_PREFETCHES)
 
         code = LoopCode(
@@ -238,7 +259,7 @@ class _Scheduler:
             unrolled=tuple(unrolled),
             jammed=tuple(axis for axis in unrolled if axis not in self.reduced),
             vector=self.vector,
-            lanes=self.lanes,
+            lanes=lanes,
             run=run,
             across=self.across,
             transposed=self.transposed,
@@ -254,7 +275,7 @@ class _Scheduler:
             self.turns(split),
             cycles,
             prefetch_steps=prefetch_steps * innermost_turns,
-            step=self.lanes if ranged in (self.vector, self.across) else 1,
+            step=lanes if ranged in (self.vector, self.across) else 1,
             partials=partials,
         )
 

@@ -4,6 +4,7 @@ Coefficients come highest power first. Those that are written out are minimax fi
 the stated intervals; the others are Taylor's.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
@@ -110,7 +111,7 @@ def power(b: Builder, base: Value, exponent: Value) -> Value:
 
 def tanh(b: Builder, x: Value) -> Value:
     def far_from_zero(size: Value) -> Value:
-        growth = _moderate_exp(b, b.binary("fmul", _at_most(b, size, 20), 2))
+        growth = _moderate_exp(b, b.binary("fmul", _at_most(b, size, 20), 2), is_normal=True)
         return b.binary("fdiv", 2, b.binary("fadd", growth, 1))
 
     if x.element == "float":
@@ -123,7 +124,7 @@ def tanh(b: Builder, x: Value) -> Value:
 
 def erf(b: Builder, x: Value) -> Value:
     def far_from_zero(size: Value) -> Value:
-        return _moderate_exp(b, _polynomial(b, _at_most(b, size, 4), _LOG_ERFC))
+        return _moderate_exp(b, _polynomial(b, _at_most(b, size, 4), _LOG_ERFC), is_normal=True)
 
     return _odd_sigmoid(b, x, 0.92, _ERF, far_from_zero)
 
@@ -180,25 +181,34 @@ def _odd_sigmoid(
     return b.intrinsic("copysign", b.select(b.compare("fcmp ult", size, limit), small, large), x)
 
 
-def _moderate_exp(b: Builder, x: Value) -> Value:
-    """For x in the format's `exp_range`, or NaN."""
+def _moderate_exp(b: Builder, x: Value, *, is_normal: bool = False) -> Value:
+    """For x in the format's `exp_range`, or NaN. If the result `is_normal`, NaN gives any value."""
     form = _FORMATS[x.element]
-    shifted = b.multiply_add(x, 1 / math.log(2), form.rounder)
-    power = b.binary("fsub", shifted, form.rounder)
+    rounder = form.rounder + (0 if is_normal else 2 * form.exponent_bias)
+    shifted = b.multiply_add(x, 1 / math.log(2), rounder)
+    power = b.binary("fsub", shifted, rounder)
     for part in _parts(_LN2, form.mantissa_bits // 2 + 1, 2):
         x = b.multiply_add(power, -part, x)
     result = _polynomial(b, x, form.exp)
-    if x.type == "<16 x float>" and b.target.has("avx512f"):
-        options = result, b.constant(-1, "i16"), b.constant(4, "i32")
-        scaled = b.call("llvm.x86.avx512.mask.scalef.ps.512", x.type, result, power, *options)
-        return b.pure(scaled, "float", 16)
-    # In two halves, since 2 ** power need not be a normal number. The shift drops the higher bits.
+    # Shifting this to the exponent's place drops the rounder's own bits.
     whole = b.convert("bitcast", shifted, form.integer)
+    if is_normal:
+        bits = b.convert("bitcast", result, form.integer)
+        return b.convert("bitcast", bits + b.binary("shl", whole, form.mantissa_bits), x.element)
+    if x.element == "float" and x.lanes >= 16 and b.target.has("avx512f"):
+        return b.in_pieces(16, functools.partial(_scaled, b), result, power)
+    # In two halves, since 2 ** power need not be a normal number.
     half = b.binary("lshr", whole, 1)
     for exponent in (half, whole - half):
-        factor = b.binary("shl", exponent + form.exponent_bias, form.mantissa_bits)
+        factor = b.binary("shl", exponent, form.mantissa_bits)
         result = b.binary("fmul", result, b.convert("bitcast", factor, x.element))
     return result
+
+
+def _scaled(b: Builder, x: Value, power: Value) -> Value:
+    options = x, b.constant(-1, "i16"), b.constant(4, "i32")
+    scaled = b.call("llvm.x86.avx512.mask.scalef.ps.512", x.type, x, power, *options)
+    return b.pure(scaled, "float", 16)
 
 
 def _parts(number: Fraction, bits: int, count: int) -> list[float]:
