@@ -107,6 +107,8 @@ class Builder:
         self._lines: list[str] = []
         self._declarations: dict[str, None] = {}
         self._known: dict[str, Value] = {}
+        self._lane_counts: dict[str, int] = {}
+        """Of the masks that are known to hold just the first so many lanes."""
         self._zero = self.opaque(self.integer(0))
         self.starts_task = self.compare("icmp ne", Value(self, "%starts_task", "i64"), 0)
 
@@ -159,7 +161,7 @@ class Builder:
     def _hidden_zero(self, element: str) -> Integer:
         """Keeps masks from folding to constants. Without mask registers, LLVM 22 may turn a load
         with a constant mask into a plain one, if only some of its lanes are used."""
-        if self.target.has("avx512f"):
+        if self.target.has_mask_registers:
             return 0
         return self.convert("trunc", self._zero, element)
 
@@ -246,7 +248,10 @@ class Builder:
     def first_lanes(self, count: Integer, lanes: int) -> Value:
         """A mask of the lanes below `count`, which must fit 32 bits."""
         limit = count if isinstance(count, int) else self.convert("trunc", count, "i32")
-        return self.compare("icmp slt", self.lane_numbers(lanes, "i32"), limit)
+        mask = self.compare("icmp slt", self.lane_numbers(lanes, "i32"), limit)
+        if isinstance(count, int):
+            self._lane_counts[mask.name] = min(max(count, 0), lanes)
+        return mask
 
     def any_lane(self, mask: Value) -> Value:
         if mask.lanes == 1:
@@ -293,9 +298,30 @@ class Builder:
         elif mask is not None and mask.lanes == 1:
             with self.when(mask):
                 self.store(value, address)
+        elif mask is not None and address.lanes == 1 and not self.target.has_mask_registers:
+            self._store_avoiding_mask(value, address, mask)
         else:
-            name, operands = self._masked("store", "scatter", value, address, mask)
-            self.line(self.call(name, "void", value, *operands))
+            self._masked_store(value, address, mask)
+
+    def _store_avoiding_mask(self, value: Value, address: Value, mask: Value) -> None:
+        count, start = self._lane_counts.get(mask.name), 0
+        if count is None:
+            has_gaps = self.any_lane(self.binary("xor", mask, 1))
+            with self.when(has_gaps):
+                self._masked_store(value, address, mask)
+            with self.when(self.binary("xor", has_gaps, 1)):
+                self.store(value, address)
+            return
+        while start < count:
+            lanes = range(start, start + (1 << (count - start).bit_length() - 1))
+            self.store(
+                self.shuffle(value, value, lanes), self.address(address, value.element, start)
+            )
+            start = lanes.stop
+
+    def _masked_store(self, value: Value, address: Value, mask: Value | None) -> None:
+        name, operands = self._masked("store", "scatter", value, address, mask)
+        self.line(self.call(name, "void", value, *operands))
 
     def prefetch(self, address: Value, level: int) -> None:
         """Start to bring `address`, which may be any address, into the cache of that level."""

@@ -53,8 +53,8 @@ class GemmCode(NamedTuple):
     origins: tuple[Origin, ...]
     tile_rows: int
     tile_vectors: int
-    last_vectors: int
-    """Of the last panel, which may have narrower tiles."""
+    last_vectors: int | None
+    """If given, the last panel has code of its own, with tiles this wide. Only it needs masks."""
     outer: tuple[Loop, ...]
     inner: tuple[Loop, ...]
     rows: tuple[Loop, ...]
@@ -174,25 +174,25 @@ class _Emitter:
         remaining = code.columns - cursor.column
         count = b.least(code.panels.extent, (remaining + (self.width - 1)) // self.width)
 
-        def panel(number: Integer, vectors: int, valid: Integer) -> None:
+        def panel(number: Integer, masks: Masks) -> None:
             place = cursor.moved([code.panels], [number])
-            masks = self.masks(vectors, valid)
             upcoming = self.next_panel(cursor, number + 1, count, depth.turns)
             self.panel(place, left, upcoming, masks, start, stop, depth)
 
-        if code.last_vectors == code.tile_vectors:
+        if code.last_vectors is None:
             with b.loop(0, count) as number:
                 ragged = code.columns % self.width != 0
                 valid = (
                     b.least(remaining - number * self.width, self.width) if ragged else self.width
                 )
-                panel(number, code.tile_vectors, valid)
+                panel(number, self.masks(code.tile_vectors, valid))
             return
         whole = b.least(count, remaining // self.width)
         with b.loop(0, whole) as number:
-            panel(number, code.tile_vectors, self.width)
+            panel(number, [None] * code.tile_vectors)
         with b.loop(whole, count):
-            panel(whole, code.last_vectors, code.columns % self.width)
+            *others, last = self.masks(code.last_vectors, code.columns % self.width)
+            panel(whole, [*[None] * len(others), last])
 
     def panel(
         self,

@@ -50,8 +50,8 @@ def choose_tile(rows: int, columns: int, dtype: DType, target: Target, panels: i
         tallest = min((target.registers - vectors - 1) // vectors, _MOST_TILE_ROWS)
         left_over = needed % vectors
         # A second width of tile doubles the code, which a small saving does not pay for.
-        is_worth_it = left_over and needed > vectors and 20 * (vectors - left_over) >= needed
-        last_vectors = left_over if is_worth_it else vectors
+        is_worth_it = 20 * (vectors - left_over) >= needed or not target.has_mask_registers
+        last_vectors = left_over if left_over and needed > vectors and is_worth_it else vectors
         return Tile(ceil_div(rows, ceil_div(rows, tallest)), vectors, vectors * lanes, last_vectors)
 
     def step_cycles(height: int, vectors: int) -> float:
@@ -137,6 +137,10 @@ def schedule_product(product: Product, target: Target) -> Scheduled:
         Buffer(block_steps * tile.width * copies_right, dtype),
     ]
 
+    is_ragged = product.columns % tile.width and product.columns > tile.width
+    has_last_panel = tile.last_vectors < tile.vectors or (
+        is_ragged and not target.has_mask_registers
+    )
     splits_depth = product.split is Split.DEPTH
     partial = splits_depth and not outer
     result = Buffer(out.size, dtype) if partial else out
@@ -147,7 +151,7 @@ def schedule_product(product: Product, target: Target) -> Scheduled:
         tuple(Origin(sized_index(p.offset), sized_body(p.body, buffers)) for p in product.operands),
         tile.rows,
         tile.vectors,
-        tile.last_vectors,
+        tile.last_vectors if has_last_panel else None,
         outer=_all_sized(outer),
         inner=_all_sized(product.inner),
         rows=_all_sized(rows),

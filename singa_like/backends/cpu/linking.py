@@ -1,11 +1,12 @@
 """Gives every buffer an address and every stage its machine code, and so makes the plan."""
 
+from array import array
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from singa_like.backends.cpu.grouping import Kernel
 from singa_like.backends.cpu.jit import Function, Jit
-from singa_like.backends.cpu.plan import HostStep, KernelReport, Plan, StageReport, View
+from singa_like.backends.cpu.plan import Allocation, HostStep, KernelReport, Plan, StageReport, View
 from singa_like.backends.cpu.schedule import Scheduled
 from singa_like.backends.cpu.segment import Address, Segment, can_overwrite
 from singa_like.compiler.lowering import Lowering
@@ -13,7 +14,6 @@ from singa_like.compiler.memory import plan_arena
 from singa_like.compiler.repetition import Repetition
 from singa_like.compiler.stages import Guard, HostCall, Placement, Stage
 from singa_like.ir.kernel import Buffer
-from singa_like.ir.types import Array
 
 ARENA = 0
 
@@ -54,6 +54,10 @@ def link(
         strides = tuple(stride * dtype.itemsize for stride in placement.strides)
         return View(operand, placement.shape, dtype, offset, strides)
 
+    def allocation(buffer: Buffer) -> Allocation:
+        _, shape, dtype, _, strides = view(owners[overwrites.get(buffer, buffer)])
+        return Allocation(buffer.nbytes, shape, dtype, strides)
+
     functions: dict[int, Function] = {}
 
     def function(member: Scheduled) -> Function:
@@ -61,7 +65,7 @@ def link(
             functions[id(member.code)] = jit.function(member.code, shapes_vary=shapes_vary)
         return functions[id(member.code)]
 
-    program: list[Array | HostStep] = []
+    program: list[array[int] | HostStep] = []
     reports: list[StageReport] = []
     kernels: list[KernelReport] = []
     scratch = {1: 0}
@@ -96,7 +100,7 @@ def link(
     first_output = ARENA + 1 + len(lowered.inputs)
     return Plan(
         steps=program,
-        allocations=[view(owners[overwrites.get(b, b)]) for b in owners][len(lowered.inputs) :],
+        allocations=[*map(allocation, list(owners)[len(lowered.inputs) :])],
         overwritable={
             addresses[new].operand - first_output: addresses[old].operand - ARENA - 1
             for new, old in overwrites.items()

@@ -224,11 +224,15 @@ class _Scheduler:
         count = self.vectors_at_once(unrolled)
         lanes = count * self.lanes
         chain = self.turns(self.reduced.difference(split[:-1]))
+        longest = _LONGEST_NARROW_SUM * (lanes if self.vector in self.reduced else 1)
         run = None
         if partial:
+            each_turn = chain // self.extents[split[-1]]
             run = _ROWS_IN_A_RUN * (8 * lanes if split[-1] == self.vector else 1)
-            chain = chain // self.extents[split[-1]] * min(run, self.extents[split[-1]])
-        wide = chain > _LONGEST_NARROW_SUM * (lanes if self.vector in self.reduced else 1)
+            if split[-1] != self.vector and each_turn <= longest:
+                run = min(run, longest // each_turn)
+            chain = each_turn * min(run, self.extents[split[-1]])
+        wide = chain > longest
 
         partials = {}
         buffers = list(dict.fromkeys((*self.stage.reads, *self.stage.writes)))
@@ -260,7 +264,7 @@ class _Scheduler:
             jammed=tuple(axis for axis in unrolled if axis not in self.reduced),
             vector=self.vector,
             lanes=lanes,
-            run=run,
+            run=run and Size(run),
             across=self.across,
             transposed=self.transposed,
             scatters=nest.scatters,

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from array import array
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from singa_like.ir.types import Array, DType, Shape
 
 # An arena is leased for one run. There is more than one only while runs overlap.
 _idle_arenas: list[tuple[int, object]] = []
+_NO_OUTCOME = array("q", [0, 0, 0])
 
 
 def empty(shape: Shape, dtype: DType, strides: Shape | None = None) -> Array:
@@ -42,6 +44,13 @@ class View(NamedTuple):
     strides: Shape
 
 
+class Allocation(NamedTuple):
+    nbytes: int
+    shape: Shape
+    dtype: DType
+    strides: Shape
+
+
 class HostStep(NamedTuple):
     op: Op
     attrs: Attrs
@@ -65,9 +74,9 @@ class KernelReport(NamedTuple):
 class Plan:
     """A run's operands are the arena, the inputs, and then the `allocations`."""
 
-    steps: Sequence[Array | HostStep]
+    steps: Sequence[array[int] | HostStep]
     """Native segments, and the host calls between them."""
-    allocations: Sequence[View]
+    allocations: Sequence[Allocation]
     overwritable: Mapping[int, int]
     """The input that an allocation may be, if nobody else can see that input."""
     outputs: Sequence[int | View]
@@ -77,6 +86,12 @@ class Plan:
     stages: Sequence[StageReport]
     kernels: Sequence[KernelReport]
     libraries: Sequence[object]
+    leases: dict[int, int] = field(default_factory=dict)
+
+    def lease(self, threads: int) -> int:
+        """The bytes of the arena with the scratch memory after it, which this notes in `leases`."""
+        scratch = max(each * min(most, threads) for each, most in self.scratch)
+        return self.leases.setdefault(threads, self.arena_bytes + scratch)
 
 
 class Run:
@@ -88,31 +103,31 @@ class Run:
     __slots__ = ("_operands", "_outcome", "_plan", "outputs")
 
     def __init__(self, plan: Plan, inputs: list[Array]) -> None:
-        reused = {
+        reused = plan.overwritable and {
             number: inputs[source]
             for number, source in plan.overwritable.items()
             if _native.is_exclusive(inputs, source)
         }
-        self._plan = plan
-        self._operands = operands = [None, *inputs]
-        for number, (_, shape, dtype, _, strides) in enumerate(plan.allocations):
-            operands.append(reused[number] if number in reused else empty(shape, dtype, strides))
-        self.outputs: list[Array] = [
-            operands[output] if isinstance(output, int) else self._array(output)  # type: ignore[misc]
-            for output in plan.outputs
-        ]
-        self._outcome = np.zeros(3, np.int64)
+        operands: list[Any] = [None, *inputs]
+        for number, (nbytes, shape, dtype, strides) in enumerate(plan.allocations):
+            if number in reused:
+                operands.append(reused[number])
+            else:
+                operands.append(np.ndarray(shape, dtype, _native.allocate(nbytes), 0, strides))
+        self._plan, self._operands, self._outcome = plan, operands, _NO_OUTCOME[:]
+        self.outputs: list[Array] = []
+        for output in plan.outputs:
+            self.outputs.append(operands[output] if type(output) is int else self._array(output))  # type: ignore[arg-type]
 
     @property
     def finished(self) -> bool:
         """Native code sets this, so it is right even if Ctrl-C strikes as `execute` returns."""
-        return bool(self._outcome[0] == len(self._plan.steps))
+        return self._outcome[0] == len(self._plan.steps)
 
     def execute(self, threads: int, nanoseconds: Array | None = None) -> None:
         plan, outcome = self._plan, self._outcome
-        needed = plan.arena_bytes + max([each * min(most, threads) for each, most in plan.scratch])
-        size, arena = _lease_arena(needed)
-        self._operands[0] = arena  # type: ignore[call-overload]
+        size, arena = _lease_arena(plan.leases.get(threads) or plan.lease(threads))
+        self._operands[0] = arena
         try:
             for step in plan.steps:
                 if isinstance(step, HostStep):
@@ -123,7 +138,7 @@ class Run:
                         step, self._operands, plan.arena_bytes, threads, outcome, nanoseconds
                     )
                     if outcome[1]:
-                        raise CheckFailedError(int(outcome[1]) - 1, int(outcome[2]))
+                        raise CheckFailedError(outcome[1] - 1, outcome[2])
         finally:
             self._operands[0] = None
             _idle_arenas.append((size, arena))

@@ -1,9 +1,8 @@
 """Writes kernels and checks as the words that native/runner.h describes."""
 
+from array import array
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
-
-import numpy as np
 
 from singa_like.backends.cpu.grouping import Kernel
 from singa_like.backends.cpu.jit import Function
@@ -12,7 +11,6 @@ from singa_like.backends.cpu.schedule import Scheduled
 from singa_like.compiler.memory import plan_arena
 from singa_like.compiler.stages import NestStage
 from singa_like.ir.kernel import Buffer
-from singa_like.ir.types import Array
 
 SCRATCH = -1
 _KERNEL, _LOOP = -1, -2
@@ -35,8 +33,8 @@ class Segment:
     def __bool__(self) -> bool:
         return self._words[0] > 0
 
-    def words(self) -> Array:
-        return np.array(self._words, np.int64)
+    def words(self) -> "array[int]":
+        return array("q", self._words)
 
     def add_check(self, number: int, fault: Buffer) -> None:
         self._add([number, 0, 0, 0, 0, 0, 0, *self._addresses[fault]])

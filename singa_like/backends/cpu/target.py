@@ -31,6 +31,11 @@ class Target(NamedTuple):
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
 
+    @property
+    def has_mask_registers(self) -> bool:
+        """Without them, each mask takes a vector register, and masked stores can be very slow."""
+        return self.has("avx512f")
+
     def shaped_like(self, unit: str) -> "Target":
         """This processor, tiled as another would be. LLVM legalises any vector width."""
         vector_bytes, registers = VECTOR_UNITS[unit]

@@ -246,8 +246,8 @@ class _Convolution:
         _, inputs, outputs, _, _ = self.problem
         tile = choose_tile(inputs, outputs, FLOAT32, self.target)
         panels = ceil_div(outputs, tile.width)
-        # Small sums stay in the cache while the tiles stream by; with few tiles, it is the reverse.
-        streams_tiles = self.fits(inputs, outputs, 0.5)
+        # Small sums stay in or near the cache while the tiles stream by; with few, the reverse.
+        streams_tiles = self.fits(inputs, outputs, 1.25)
         streams_sums = not streams_tiles and self.fits(self.tiles, tile.width, 0.5)
         patches = self.by_tile(outermost=streams_tiles, chunk=1, channel=inputs)
         errors = self.by_tile(outermost=streams_tiles, chunk=1, channel=outputs)
