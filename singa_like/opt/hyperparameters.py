@@ -8,6 +8,13 @@ import numpy as np
 from singa_like.opt.schedules import DecayScheduler, Setting, value_at
 
 
+class _Scheduled(float):
+    """True even at zero, so that a schedule never turns its term off, or changes the kernel."""
+
+    def __bool__(self) -> bool:
+        return True
+
+
 class Hyperparameter:
     """An attribute that takes a number in `[0, limit)`, or a schedule of such numbers."""
 
@@ -42,4 +49,4 @@ class Hyperparameter:
                 f"{type(optimizer).__name__}: {self._name} must be in "
                 f"[0, {self._limit}), not {value}"
             )
-        return value
+        return _Scheduled() if value == 0 and isinstance(setting, DecayScheduler) else value

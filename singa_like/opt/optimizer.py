@@ -13,16 +13,20 @@ from singa_like import autograd
 from singa_like.device.scope import current, scoped
 from singa_like.device.signature import known, remember
 from singa_like.ir.graph import Node
-from singa_like.ir.types import FLOAT32, FLOAT64, promote
+from singa_like.ir.types import FLOAT64
 from singa_like.opt.hyperparameters import Hyperparameter
 from singa_like.opt.schedules import Setting, described, rebuilt, value_at
 from singa_like.opt.state import State, States
 from singa_like.opt.update import Group, trace_update
 from singa_like.tensor import Tensor
-from singa_like.tensor.promotion import cast, require_tensor
+from singa_like.tensor.promotion import require_tensor
 
 Parameters: TypeAlias = Tensor | Iterable[Tensor] | Mapping[str, Tensor]
 Settings: TypeAlias = Mapping[str, float]
+
+_COUNTS = {"step_counter": 0, "accumulate": 1, "batches": 0}
+"""With the least that each may be."""
+_SAVED_FIELDS = (*_COUNTS, "hyperparameters", "parameters")
 
 
 class Optimizer:
@@ -85,8 +89,8 @@ class Optimizer:
             raise ValueError(
                 "set_options: no parameters were given; compile or a first call makes them"
             )
-        for state in map(self._states.of, chosen):
-            state.options = {**state.options, **checked}
+        for parameter in chosen:
+            self._states.set_options(parameter, checked)
 
     def __call__(self, loss: Tensor, params: Parameters | None = None) -> None:
         self.backward_and_update(loss, params)
@@ -169,25 +173,32 @@ class Optimizer:
     ) -> tuple[list[str], Callable[[], None]]:
         """What is wrong with `saved`, and a function that restores it."""
         if saved.get("kind") != type(self).__name__:
-            return [
-                f"the state is that of {saved.get('kind')}, not {type(self).__name__}"
-            ], lambda: None
-        faults: list[str] = []
+            fault = f"the state is that of {saved.get('kind')}, not {type(self).__name__}"
+            return [fault], lambda: None
+        if missing := [field for field in _SAVED_FIELDS if field not in saved]:
+            return [f"the state has no {', '.join(missing)}"], lambda: None
+        faults = [
+            f"{name} must be an integer of at least {least}, not {saved[name]!r}"
+            for name, least in _COUNTS.items()
+            if not isinstance(saved[name], int | np.integer) or saved[name] < least
+        ]
 
         def settings(descriptions: Mapping[str, Any], present: Mapping[str, Any]) -> dict[str, Any]:
-            found = {}
+            found: dict[str, Setting] = {}
             for name, description in descriptions.items():
                 try:
-                    found[name] = rebuilt(description, present.get(name))
-                except ValueError as error:
-                    faults.append(f"{name} {error}")
-            return self._checked(found, shared=True)
+                    setting = rebuilt(description, present.get(name))
+                    found |= self._checked({name: setting}, shared=True)
+                except (TypeError, ValueError) as error:
+                    faults.append(f"{name}: {error}")
+            return found
 
         hyperparameters = settings(saved["hyperparameters"], vars(self))
         present, params = self._states.by_name(params), self._states.known_parameters(params)
         states = {name: State() for name in saved["parameters"]}
         for (name, state), fields in zip(states.items(), saved["parameters"].values(), strict=True):
-            state.steps, state.gradient_sum = fields["steps"], fields["gradient_sum"]
+            state.steps, total = fields["steps"], fields["gradient_sum"]
+            state.gradient_sum = None if total is None else total.detach()
             state.slots = {key: slot.detach() for key, slot in fields["slots"].items()}
             state.options = settings(fields["options"], present.get(name, state).options)
             if name in params and (misfit := state.misfit(params[name])):
@@ -233,12 +244,9 @@ class Optimizer:
         """Recorded in eager mode too, which makes it one pass over memory, and all or nothing."""
         try:
             if self.accumulate > 1 or self._states.has_sums():
-                self._add_to_sums(pairs)
-                self._change(self, "_batches", self._batches + 1)
-                if self._batches < self.accumulate:
+                if not self._accumulate_step(pairs):
                     return
-                pairs = self._take_means()
-            if pairs:
+            elif pairs:
                 self._record_update(pairs)
             self._change(self, "step_counter", self.step_counter + 1)
         except KeyboardInterrupt as interrupt:
@@ -246,23 +254,29 @@ class Optimizer:
                 recording.abandon(interrupt)
             raise
 
+    def _accumulate_step(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> bool:
+        """Whether it was time to update. If that raises, the sums stay as they were."""
+        batches = self._batches + 1
+        if batches < self.accumulate:
+            self._add_to_sums(pairs)
+            self._change(self, "_batches", batches)
+            return False
+        with scoped(buffering=True, gradients=False):
+            latest = {self._states.of(p): self._states.of(p).sum_with(g) for p, g in pairs}
+            totals = [(p, latest.get(state, state.gradient_sum)) for p, state in self._states]
+            means = [(p, total / batches) for p, total in totals if total is not None]
+        if means:
+            self._record_update(means)
+        for parameter, _ in means:
+            self._change(self._states.of(parameter), "gradient_sum", None)
+        self._change(self, "_batches", 0)
+        return True
+
     def _add_to_sums(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
         with scoped(buffering=True, gradients=False):
             for parameter, gradient in pairs:
                 state = self._states.of(parameter)
-                total = cast(gradient.clone(), promote(gradient.dtype, FLOAT32))
-                total = total if state.gradient_sum is None else state.gradient_sum + total
-                self._change(state, "gradient_sum", total)
-
-    def _take_means(self) -> list[tuple[Tensor, Tensor]]:
-        pairs = []
-        with scoped(buffering=True):
-            for parameter, state in self._states:
-                if state.gradient_sum is not None:
-                    pairs.append((parameter, state.gradient_sum / self._batches))
-                    self._change(state, "gradient_sum", None)
-        self._change(self, "_batches", 0)
-        return pairs
+                self._change(state, "gradient_sum", state.sum_with(gradient))
 
     def _record_update(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
         common = self._settings({})

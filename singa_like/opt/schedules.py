@@ -8,6 +8,9 @@ from typing import Any, TypeAlias
 class DecayScheduler:
     """Subclasses define `call`."""
 
+    def __init__(self, init_value: float = 0) -> None:
+        self.init_value = init_value
+
     def call(self, step: int) -> float:
         raise NotImplementedError(f"{type(self).__name__} defines no call")
 
@@ -104,7 +107,8 @@ def described(setting: Any) -> Any:
         return setting
     if type(setting) not in _BUILT_IN.values():
         return {"own schedule": type(setting).__name__}
-    fields = {name: described(value) for name, value in vars(setting).items()}
+    names = [field.name for field in dataclasses.fields(setting)]  # type: ignore[arg-type]
+    fields = {name: described(getattr(setting, name)) for name in names}
     return {"schedule": type(setting).__name__, **fields}
 
 
@@ -114,7 +118,7 @@ def rebuilt(description: Any, present: Any) -> Any:
         return description
     if "own schedule" in description:
         if described(present) != description:
-            raise ValueError(f"follows the schedule {description['own schedule']}, not {present!r}")
+            raise ValueError(f"it followed a {description['own schedule']}, but is now {present!r}")
         return present
     fields = {k: rebuilt(v, getattr(present, k, None)) for k, v in description.items()}
     return _BUILT_IN[fields.pop("schedule")](**fields)

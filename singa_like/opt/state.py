@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
 from singa_like.device.scope import current
-from singa_like.ir.types import FLOAT32, TensorType, promote
+from singa_like.ir.types import BOOL, FLOAT32, TensorType, promote
+from singa_like.ops.movement import row_major
 from singa_like.opt.schedules import Setting
 from singa_like.tensor import Tensor
+from singa_like.tensor.base import apply
+from singa_like.tensor.promotion import cast
+
+_UNCLAIMED = TensorType((0,), BOOL)
+"""In place of the type of a parameter that has no name yet, and so may have a state waiting."""
 
 
 class State:
@@ -40,6 +46,13 @@ class State:
             self.slots[name] = parameter._zeros_in_own_layout(promote(parameter.dtype, FLOAT32))
         return self.slots[name]
 
+    def sum_with(self, gradient: Tensor) -> Tensor:
+        total = cast(gradient.detach(), promote(gradient.dtype, FLOAT32))
+        if self.gradient_sum is not None:
+            total = self.gradient_sum.to_device(gradient.device) + total
+        # As it comes back from a file. The layout decides the order in which a norm adds up.
+        return apply(row_major, total)
+
     def misfit(self, parameter: Tensor) -> str | None:
         shapes = {t.shape for t in self.tensors()} - {parameter.shape}
         return f"has shape {shapes.pop()}, not {parameter.shape}" if shapes else None
@@ -57,8 +70,16 @@ class States:
 
     def __setstate__(self, saved: Any) -> None:
         self._by_id, (attached, self.waiting) = {}, saved
-        for name, parameter, state in attached:
-            self._attach(state, parameter, orphan_as=name)
+        names, orphans, waiting = {state: name for name, _, state in attached}, set(), self.waiting
+
+        def orphan(state: State) -> None:
+            # If any parameter lives on, the model was copied too, and has only replaced this one.
+            orphans.add(state)
+            if len(orphans) == len(names):
+                waiting.update({name: each for each, name in names.items()})
+
+        for _, parameter, state in attached:
+            self._attach(state, parameter, orphan)
 
     def __iter__(self) -> Iterator[tuple[Tensor, State]]:
         owners = [(state.owner(), state) for state in list(self._by_id.values())]
@@ -69,10 +90,21 @@ class States:
         if state is None:
             return self.adopt(self._claim(parameter) if self.waiting else State(), parameter)
         if state.of is not parameter._type:
+            if state.of is _UNCLAIMED:
+                del self._by_id[id(parameter)]
+                options, state = state.options, self.of(parameter)
+                state.options = {**state.options, **options}
+                return state
             if state.of.shape != parameter.shape:
                 state.slots, state.steps, state.gradient_sum = {}, 0, None
             self.adopt(state, parameter)
         return state
+
+    def set_options(self, parameter: Tensor, options: Mapping[str, Setting]) -> None:
+        state = self.of(parameter)
+        state.options = {**state.options, **options}
+        if self.waiting and parameter.name is None and not (state.steps or state.tensors()):
+            state.of = _UNCLAIMED
 
     def has_sums(self) -> bool:
         return any(state.gradient_sum is not None for state in list(self._by_id.values()))
@@ -102,13 +134,15 @@ class States:
         self._attach(state, parameter)
         return state
 
-    def _attach(self, state: State, parameter: Tensor, orphan_as: str | None = None) -> None:
-        by_id, key, waiting = self._by_id, id(parameter), self.waiting
+    def _attach(
+        self, state: State, parameter: Tensor, orphan: Callable[[State], None] | None = None
+    ) -> None:
+        by_id, key = self._by_id, id(parameter)
 
         def forget(_: object) -> None:
             gone = by_id.pop(key, None)
-            if gone is not None and orphan_as is not None:
-                waiting[orphan_as] = gone
+            if gone is not None and orphan is not None:
+                orphan(gone)
 
         state.owner, state.of, by_id[key] = weakref.ref(parameter, forget), parameter._type, state
 
