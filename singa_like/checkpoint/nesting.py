@@ -19,6 +19,7 @@ def flatten(value: Any, path: str, arrays: dict[str, Array]) -> Any:
             if isinstance(value, np.ndarray)
             else "number"
         )
+        path = path.encode(errors="backslashreplace").decode()  # File names may not be Unicode.
         while path in arrays:
             path += "'"
         try:

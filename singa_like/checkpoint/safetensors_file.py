@@ -1,5 +1,6 @@
 """The library's own format: safetensors, with a version and a manifest in its metadata."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -38,6 +39,11 @@ def write(path: Path, contents: Contents) -> None:
     path = path.resolve()
     if not path.parent.is_dir():
         raise FileNotFoundError(f"there is no folder {path.parent} to save {path.name} in")
+    # Renaming would replace these without complaint.
+    if path.exists() and not path.is_file():
+        raise FileExistsError(f"{path} was not replaced, as it is not a regular file")
+    if path.exists() and not os.access(path, os.W_OK):
+        raise PermissionError(f"{path} was not replaced, as it is read-only")
     with tempfile.TemporaryDirectory(".partial", ".checkpoint-", path.parent) as folder:
         draft, blank = Path(folder, "draft"), Path(folder, "blank")
         try:
@@ -48,7 +54,8 @@ def write(path: Path, contents: Contents) -> None:
         shutil.copymode(path if path.exists() else blank, draft)
         _sync(draft)
         draft.replace(path)
-    _sync(path.parent)
+    with contextlib.suppress(OSError):  # Some network file systems cannot sync a folder.
+        _sync(path.parent)
 
 
 def read(path: Path) -> Contents:
