@@ -10,7 +10,7 @@ from singa_like import autograd, layer, tensor
 from tests import references
 from tests.support import assert_close, assert_same, assert_same_states, normal, parameter, randn
 
-IMAGE = (2, 4, 7, 6)
+IMAGE, VOLUME = (2, 4, 7, 6), (2, 2, 3, 4, 5)
 
 
 class Holder(layer.Layer):
@@ -31,9 +31,75 @@ def multi_head_attention(x, *weights):
     return mixed.swapaxes(1, 2).reshape(x.shape) @ weights[6] + weights[7]
 
 
+def conv_transpose(x, w, b=0, stride=1, padding=0, extra=0):
+    """Each pixel adds a copy of its filter to the result."""
+    image, kernel = np.array(x.shape[2:]), np.array(w.shape[2:])
+    size = (image - 1) * stride + kernel + extra
+    y = np.zeros((len(x), w.shape[1], *size))
+    for place in np.ndindex(*image):
+        start = np.array(place) * stride
+        y[(..., *map(slice, start, start + kernel))] += np.tensordot(x[(..., *place)], w, 1)
+    y = y[(..., *(slice(padding, n - padding) for n in size))]
+    return y + np.reshape(b, (-1, *[1] * len(size)))
+
+
+def group_norm(x, scale, bias, groups):
+    y = references.layer_norm(x.reshape(len(x), groups, -1), 1, 0).reshape(x.shape)
+    return y * scale[:, None, None] + bias[:, None, None]
+
+
 @pytest.mark.parametrize(
     ("make", "shape", "reference"),
     [
+        (lambda: layer.Gemm(3, 2, 0.5), (2, 4), lambda x, w, b: 2 * x @ w.T + 0.5 * b),
+        (lambda: layer.Gemm(3, 1, 1, True, False, False), (4, 2), lambda x, w: x.T @ w),
+        (
+            lambda: layer.Conv1d(3, 2, padding=(2, 0), dilation=2),
+            (2, 4, 7),
+            lambda *xs: references.conv(*xs, padding=(2, 0), dilation=2),
+        ),
+        (
+            lambda: layer.Conv3d(2, 3, 2, pad_mode="SAME_LOWER"),
+            VOLUME,
+            lambda *xs: references.conv(*xs, pad_mode="SAME_LOWER"),
+        ),
+        (
+            lambda: layer.SeparableConv2d(4, 5, 3, 2, 1),
+            IMAGE,
+            lambda x, a, b: references.conv(references.conv(x, a, None, 4, stride=2, padding=1), b),
+        ),
+        (
+            lambda: layer.SeparableConv2d(5, 3, bias=True),
+            IMAGE,
+            lambda x, *ws: references.conv(references.conv(x, *ws[:2], 4), *ws[2:]),
+        ),
+        (lambda: layer.ConvTranspose1d(3, 2, bias=False), (2, 4, 5), conv_transpose),
+        (
+            lambda: layer.ConvTranspose2d(4, 3, 3, 2, 1, output_padding=1),
+            IMAGE,
+            lambda *xs: conv_transpose(*xs, 2, 1, 1),
+        ),
+        (lambda: layer.ConvTranspose3d(3, 2, stride=2), VOLUME, lambda *xs: conv_transpose(*xs, 2)),
+        (lambda: layer.MaxPool1d(2), IMAGE, lambda x: references.max_pool(x, (1, 2))),
+        (lambda: layer.AvgPool1d(3, 1), (2, 4, 7), lambda x: references.avg_pool(x, 3, 1)),
+        (lambda: layer.Pooling2d(2, is_max=False), IMAGE, lambda x: references.avg_pool(x, 2)),
+        (lambda: layer.MaxPool3d(2), VOLUME, lambda x: references.max_pool(x, 2)),
+        (lambda: layer.AvgPool3d(2, 1), VOLUME, lambda x: references.avg_pool(x, 2, 1)),
+        (lambda: layer.BatchNorm1d().train(), (5, 3), references.batch_norm),
+        (lambda: layer.BatchNorm3d(2).train(), VOLUME, references.batch_norm),
+        (lambda: layer.GroupNorm(2), IMAGE, lambda *xs: group_norm(*xs, 2)),
+        (layer.InstanceNorm, IMAGE, lambda *xs: group_norm(*xs, 4)),
+        (
+            layer.RMSNorm,
+            (3, 7),
+            lambda x, scale: x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * scale,
+        ),
+        (layer.Tanh, (3,), np.tanh),
+        (layer.GELU, (3,), lambda x: x * (1 + references.erf(x / 2**0.5)) / 2),
+        (layer.SiLU, (3,), lambda x: x / (1 + np.exp(-x))),
+        (lambda: layer.LeakyReLU(0.2), (3,), lambda x: np.maximum(x, 0.2 * x)),
+        (lambda: layer.SoftMax(0), (3, 2), lambda x: references.softmax(x, 0)),
+        (lambda: layer.Reshape((0, -1)), IMAGE, lambda x: x.reshape(2, -1)),
         (lambda: layer.Linear(3), (2, 5, 4), lambda x, w, b: x @ w + b),
         (lambda: layer.Linear(4, 3, bias=False), (2, 4), np.matmul),
         (
@@ -151,6 +217,18 @@ def test_a_copy_is_equal_and_independent(graph, duplicate):
         (lambda: layer.Conv2d(3, 3)(randn(4, 5)), ValueError, r"Conv2d\(float32\[4,5\]\)"),
         (lambda: layer.Conv2d(4, 3, 3, group=2), ValueError, "2 groups"),
         (lambda: layer.MultiHeadAttention(4)(randn(1, 2, 6)), ValueError, "4 heads.*6"),
+        (lambda: layer.Linear(in_features=3), TypeError, "only the first may be left out"),
+        (lambda: layer.Linear(2, in_features=3), TypeError, "only the first may be left out"),
+        (lambda: layer.Conv2d(in_channels=3, kernel_size=3), TypeError, "only the first"),
+        (lambda: layer.Conv2d(3, 8, 3, kernel_size=1), TypeError, "once each"),
+        (lambda: layer.Conv1d(3, (2, 2)), ValueError, "1 spatial axes"),
+        (lambda: layer.MaxPool3d(2)(randn(*IMAGE)), ValueError, "5 axes"),
+        (lambda: layer.GroupNorm(3)(randn(*IMAGE)), ValueError, "3 groups"),
+        (lambda: layer.InstanceNorm()(randn(2, 3)), ValueError, "instance_norm"),
+        (lambda: layer.RMSNorm(3)(randn(2, 1)), ValueError, "rms_norm"),
+        (lambda: layer.Embedding(2, 3)(tensor.arange(3)).numpy(), IndexError, "2"),
+        (lambda: layer.Reshape()(randn(1)), TypeError, "no shape"),
+        (lambda: layer.Linear(2, 3).to_type("int32"), TypeError, "floating-point"),
         (lambda: layer.Layer()(randn(1)), NotImplementedError, "forward"),
     ],
 )
@@ -174,8 +252,51 @@ def test_parameters_can_be_swapped():
 
 def test_sizes_may_be_named_but_not_given_twice():
     assert layer.Conv2d(3, 8, kernel_size=1).W.shape == (8, 3, 1, 1)
+    assert layer.Conv2d(3, nb_kernels=8, kernel_size=1).W.shape == (8, 3, 1, 1)
     assert layer.Linear(in_features=3, out_features=2).W.shape == (3, 2)
     with pytest.raises(TypeError, match="both by position and by name"):
         layer.Conv2d(3, 8, 3, 1, stride=2)
     with pytest.raises(TypeError, match="no argument 'groups'"):
         layer.Conv2d(8, 3, groups=2)
+
+
+def test_layers_of_several_inputs(graph):
+    x, y = np.float32([[0.25, 0.75]]), np.float32([[0, 1]])
+    a, b = tensor.from_numpy(x), tensor.from_numpy(y)
+    assert_same(layer.Add()(a, b), x + y)
+    assert_same(layer.Cat(1)([a, b]), np.hstack([x, y]))
+    assert_close(layer.MeanSquareError()(a, b), [1 / 16])
+    assert_close(layer.CrossEntropy()(a, b), [-np.log(0.75)])
+    assert_close(layer.BinaryCrossEntropy()(a, b), [-2 * np.log(0.75)])
+    smoothed = references.softmax_cross_entropy(x, np.array([[0.1, 0.9]]))
+    assert_close(layer.SoftMaxCrossEntropy(label_smoothing=0.2)(a, b), smoothed)
+
+
+def test_embedding_looks_rows_up(graph):
+    table, rows = layer.Embedding(5, 3), np.array([[4, 0], [4, 2]])
+    assert_same(table(tensor.from_numpy(rows)), table.W.numpy()[rows])
+
+
+def test_attention_to_a_context_ignores_what_is_masked(graph):
+    attend, x, context = layer.MultiHeadAttention(2), randn(2, 3, 6), randn(2, 5, 4, seed=1)
+    assert_close(attend(x, context, mask=tensor.arange(5) < 2), attend(x, context[:, :2]).numpy())
+
+
+@pytest.mark.parametrize(
+    ("dtype", "statistics", "tolerance"),
+    [("float64", "float64", 1e-5), ("float16", "float32", 4e-3), ("bfloat16", "float32", 3e-2)],
+)
+def test_to_type_converts_the_weights_in_place(graph, dtype, statistics, tolerance):
+    net, x = layer.Sequential(layer.Conv2d(3, 3), layer.BatchNorm2d().train()), randn(*IMAGE)
+    expected, weights = net(x).numpy(), net.get_params()
+    y = net.to_type(dtype)(x.as_type(dtype))
+    assert_close(y.as_type("float32"), expected, tolerance)
+    gradients = autograd.gradients(y)
+    assert {t.dtype.name for w in weights.values() for t in (y, w, gradients[w])} == {dtype}
+    assert net.layers[1].running_var.dtype.name == statistics
+
+
+def test_weights_made_later_take_the_dtype_of_the_input(graph):
+    net = layer.Sequential(layer.SeparableConv2d(3, 3), layer.GroupNorm(3), layer.Linear(2))
+    net(randn(*IMAGE).as_type("float64"))
+    assert {t.dtype.name for t in net.get_states().values()} == {"float64"}

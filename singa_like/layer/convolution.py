@@ -20,7 +20,8 @@ class _Sliding(Layer):
         self, sizes: tuple[Any, ...], stride: Sizes | None, padding: Sizes | None, named: Any
     ) -> None:
         name = type(self).__name__
-        sizes += in_order(name, named, "in_channels", "out_channels", "nb_kernels", "kernel_size")
+        outputs_name = "nb_kernels" if "nb_kernels" in named else "out_channels"
+        sizes = in_order(name, sizes, named, "in_channels", outputs_name, "kernel_size")
         if not 2 <= len(sizes) <= 5:
             raise TypeError(f"{name} takes (out, kernel) or (in, out, kernel, ...), not {sizes}")
         inputs, outputs, kernel, *rest = (None, *sizes) if len(sizes) == 2 else sizes

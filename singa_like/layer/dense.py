@@ -17,7 +17,7 @@ class Linear(Layer):
     b: Tensor | None
 
     def __init__(self, *positional: int, bias: bool = True, **named: int) -> None:
-        sizes = positional + in_order("Linear", named, "in_features", "out_features")
+        sizes = in_order("Linear", positional, named, "in_features", "out_features")
         if len(sizes) in (2, 3) and isinstance(sizes[-1], bool):
             bias, sizes = bool(sizes[-1]), sizes[:-1]
         if len(sizes) not in (1, 2):

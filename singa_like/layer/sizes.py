@@ -15,11 +15,19 @@ def positive(layer: str, sizes: int | Sequence[int]) -> Shape:
     return found
 
 
-def in_order(layer: str, named: Mapping[str, Any], *names: str) -> tuple[Any, ...]:
-    """The sizes that were given by keyword."""
+def in_order(
+    layer: str, positional: tuple[Any, ...], named: Mapping[str, Any], *names: str
+) -> tuple[Any, ...]:
+    """All the sizes. Those given by keyword must be the last of `names`."""
     for unknown in named.keys() - names:
         raise TypeError(f"{layer} has no argument {unknown!r}")
-    return tuple(named[name] for name in names if name in named)
+    last = names[len(names) - len(named) :]
+    if named and (named.keys() != set(last) or len(positional) + len(named) > len(names)):
+        raise TypeError(
+            f"{layer} takes {', '.join(names)}, once each, and only the first may be left out; "
+            f"it was given {positional} and {dict(named)}"
+        )
+    return (*positional, *(named[name] for name in last))
 
 
 def require_axes(layer: str, x: Tensor, count: int, *, exactly: bool = False) -> Tensor:
