@@ -133,8 +133,10 @@ def recurrent(
         raise ValueError(
             f"recurrent: needs a kind among {tuple(CELLS)}, three weights and its states"
         )
-    operands: Sequence[Tensor] = promoted(floating(x), *weights, *states)
+    x = floating(x)
     live = [] if lengths is None else [_live_steps(x, beside(lengths, x))]
+    # A NaN in the padding would otherwise reach the weights' gradients, as zero times NaN.
+    operands: Sequence[Tensor] = promoted(where(x, 0, *live) if live else x, *weights, *states)
     y = apply(recurrent_op, *operands, *live, kind=kind, reverse=bool(reverse))
     steps = len(x)
     outputs = Selection(y, slice(0, steps) if reverse else slice(1, steps + 1)).get()
@@ -147,5 +149,7 @@ def _live_steps(x: Tensor, lengths: Tensor) -> Tensor:
         raise ValueError(
             f"recurrent({x._type}): the lengths must be one for each sequence, not {lengths._type}"
         )
+    if lengths.is_empty():  # An empty list counts as floats.
+        lengths = lengths.as_type(np.int64)
     lengths = checked_indices(lengths, 0, len(x) + 1, "recurrent: a length")
     return beside(np.arange(len(x))[:, None, None], x) < lengths.reshape((-1, 1))  # type: ignore[no-any-return]
