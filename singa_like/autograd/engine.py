@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 
+import numpy as np
+
 from singa_like.device.scope import scoped
 from singa_like.tensor import Tensor, zeros_like
 from singa_like.tensor.backward import find_gradients
@@ -64,11 +66,18 @@ def grad(
         y, _seed(y, dy), xs, retain_graph=retain_graph, create_graph=create_graph
     )
     found = {id(x.creator or x): gradient for x, gradient in pairs}
-    return [found[key] if (key := id(x.creator or x)) in found else zeros_like(x) for x in xs]
+    keys = [id(x.creator or x) for x in xs]
+    results = [
+        found[key] if key in found else zeros_like(x) for key, x in zip(keys, xs, strict=True)
+    ]
+    if len(set(keys)) == len(keys):
+        return results
+    with enable_grad():  # Each must be the caller's own, also for a Tensor that is listed twice.
+        return [gradient.clone() for gradient in results]
 
 
 def _seed(y: Tensor, dy: Tensor | float | None) -> Tensor | None:
     require_tensor(y)
-    if isinstance(dy, int | float):
-        return zeros_like(y).set_value(dy)
+    if isinstance(dy, int | float | np.number):
+        return zeros_like(y).set_value(float(dy))
     return None if dy is None else beside(dy, y)

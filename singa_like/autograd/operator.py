@@ -33,6 +33,11 @@ class Operator:
 
     def __call__(self, *xs: Any, **options: Any) -> tuple[Tensor, ...]:
         inputs = [x for x in xs if isinstance(x, Tensor)]
+        if _holds_tracked([options, *(x for x in xs if not isinstance(x, Tensor))]):
+            raise TypeError(
+                f"{type(self).__name__}: a Tensor that requires a gradient would get none if "
+                "passed by keyword or in a container. Pass it by position, or detach() it"
+            )
         tracked = [number for number, x in enumerate(inputs) if is_tracked(x)]
         self.requires_grad, self._calls = bool(tracked), self._calls + 1
         # What `forward` keeps has its true history, which a second derivative then follows.
@@ -95,6 +100,12 @@ class _Call:
         if dx.shape != wanted.shape:
             raise ValueError(f"{name}.backward gave {dx._type} for input {number}, a {wanted}")
         return cast(dx, wanted.dtype)
+
+
+def _holds_tracked(value: Any) -> bool:
+    if isinstance(value, list | tuple | dict):
+        return any(map(_holds_tracked, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Tensor) and is_tracked(value)
 
 
 def _share(number: int, entry: Custom, dy: Tensor, create_graph: bool) -> list[Shares]:
