@@ -16,6 +16,7 @@ from singa_like.ops.elementwise import (
     exp,
     maximum,
     minimum,
+    not_equal,
     square,
     where,
 )
@@ -91,5 +92,7 @@ def hardsigmoid(x: Node, alpha: Node, gamma: Node) -> Node:
 
 @Composite
 def clip(x: Node, *limits: Node, has_min: bool, has_max: bool) -> Node:
-    x = where(x < limits[0], limits[0], x) if has_min else x
-    return where(x > limits[-1], limits[-1], x) if has_max else x
+    """A limit that is NaN gives NaN."""
+    low, high = (limits[0], limits[-1]) if limits else (x, x)
+    x = where((x < low) | not_equal(low, low), low, x) if has_min else x
+    return where((x > high) | not_equal(high, high), high, x) if has_max else x

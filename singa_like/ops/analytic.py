@@ -48,7 +48,7 @@ def _series(x: Node, coefficients: Sequence[float]) -> Node:
 def _odd(positive: Callable[[Node], Node]) -> Callable[[Node], Node]:
     def formula(x: Node) -> Node:
         size = positive(absolute(x))
-        return where(x < 0, -size, size)
+        return where(x < 0, -size, where(x > 0, size, x))
 
     return formula
 
@@ -56,7 +56,7 @@ def _odd(positive: Callable[[Node], Node]) -> Callable[[Node], Node]:
 def _log1p(x: Node) -> Node:
     rounded = x + 1
     lost = (x - (rounded - 1)) / rounded
-    return log(rounded) + where(equal(lost, lost), lost, 0)
+    return where(equal(x, 0), x, log(rounded) + where(equal(lost, lost), lost, 0))
 
 
 def _expm1(x: Node) -> Node:
@@ -90,10 +90,10 @@ def _acos(x: Node) -> Node:
 
 
 def _sinh(size: Node) -> Node:
-    """From the exponential of half the argument, since that of the whole overflows too soon."""
-    excess = expm1(size * 0.5)
-    root = excess + 1
-    return where(size < 40, excess * (root + 1) * (1 + 1 / (root * root)) * 0.5, root * 0.5 * root)
+    """A large argument is halved, since the exponential of the whole overflows too soon."""
+    excess = expm1(where(size < 40, size, size * 0.5))
+    grown = excess + 1
+    return where(size < 40, (excess + excess / grown) * 0.5, grown * 0.5 * grown)
 
 
 def _cosh(x: Node) -> Node:
@@ -111,6 +111,10 @@ def _log_of_sum(x: Node, excess: Node) -> Node:
 
 def _asinh(size: Node) -> Node:
     return _log_of_sum(size, size + size * size / (1 + sqrt(size * size + 1)))
+
+
+def _asinh_slope(x: Node, y: Node) -> Node:
+    return 1 / where(absolute(x) > _HUGE, absolute(x), sqrt(x * x + 1))
 
 
 def _acosh(x: Node) -> Node:
@@ -133,6 +137,6 @@ atan = _function(
 )
 sinh: Elementwise = _function("sinh", np.sinh, _odd(_sinh), lambda x, y: cosh(x))
 cosh: Elementwise = _function("cosh", np.cosh, _cosh, lambda x, y: sinh(x))
-asinh = _function("asinh", np.arcsinh, _odd(_asinh), lambda x, y: 1 / sqrt(x * x + 1))
-acosh = _function("acosh", np.arccosh, _acosh, lambda x, y: 1 / sqrt((x - 1) * (x + 1)))
+asinh = _function("asinh", np.arcsinh, _odd(_asinh), _asinh_slope)
+acosh = _function("acosh", np.arccosh, _acosh, lambda x, y: 1 / sqrt(x - 1) / sqrt(x + 1))
 atanh = _function("atanh", np.arctanh, _odd(_atanh), lambda x, y: 1 / ((1 - x) * (1 + x)))

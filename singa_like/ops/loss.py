@@ -5,7 +5,7 @@ from singa_like.ir.types import INT32
 from singa_like.ops.activation import relu, sigmoid, softplus
 from singa_like.ops.analytic import log1p
 from singa_like.ops.base import Composite, Gradients, require_kind
-from singa_like.ops.elementwise import equal, exp, log, maximum, square, to, where
+from singa_like.ops.elementwise import absolute, equal, exp, log, maximum, square, to, where
 from singa_like.ops.movement import iota, reshape
 from singa_like.ops.reduction import max_, mean, sum_
 
@@ -67,11 +67,19 @@ class BinaryCrossEntropy(Op):
 
 
 class SigmoidCrossEntropy(Op):
+    """Its formulas start from the side that `x` favours, so that nothing cancels."""
+
     def expand(self, x: Node, t: Node) -> Node:
-        return _total(softplus(x) - x * t) / x.shape[0]
+        miss = where(x > 0, 1 - t, t)
+        return (
+            _total(where(equal(miss, 0), 0, miss * absolute(x)) + softplus(-absolute(x)))
+            / x.shape[0]
+        )
 
     def gradient(self, dy: Node, y: Node, x: Node, t: Node) -> Gradients:
-        return [(sigmoid(x) - t) * (dy / x.shape[0]), x * (dy / -x.shape[0])]
+        doubt = sigmoid(where(x > 0, -x, x))
+        error = where(x > 0, 1 - t - doubt, doubt - t)
+        return [error * (dy / x.shape[0]), x * (dy / -x.shape[0])]
 
 
 negative_log_likelihood = NegativeLogLikelihood("softmax_cross_entropy")

@@ -8,7 +8,6 @@ from singa_like.ops.base import Composite, Gradients
 from singa_like.ops.elementwise import (
     absolute,
     equal,
-    maximum,
     power,
     sign,
     sqrt,
@@ -20,9 +19,18 @@ from singa_like.ops.reduction import max_, mean, sum_
 
 
 @Composite
-def variance(x: Node, *, axes: Shape, ddof: int) -> Node:
-    count = math.prod(x.shape[axis] for axis in axes)
-    return sum_(square(x - mean(x, axes=axes)), axes=axes) / max(count - ddof, 0)
+def var(x: Node, *, axes: Shape, ddof: int) -> Node:
+    return sum_(square(x - mean(x, axes=axes)), axes=axes) / _freedom(x, axes, ddof)
+
+
+@Composite
+def std(x: Node, *, axes: Shape, ddof: int) -> Node:
+    """By way of the norm, which does not overflow, and has a gradient where it is zero."""
+    return norm(x - mean(x, axes=axes), axes=axes, order=2.0) / math.sqrt(_freedom(x, axes, ddof))
+
+
+def _freedom(x: Node, axes: Shape, ddof: int) -> int:
+    return max(math.prod(x.shape[axis] for axis in axes) - ddof, 0)
 
 
 class Norm(Op):
@@ -57,6 +65,9 @@ norm = Norm("norm")
 @Composite
 def cosine_similarity(a: Node, b: Node) -> Node:
     """Along the last axis; zero for a vector of zeros."""
-    last = (a.ndim - 1,)
-    sizes = norm(a, axes=last, order=2.0) * norm(b, axes=last, order=2.0)
-    return sum_(a * b, axes=last) / maximum(sizes, 1e-30)
+    return sum_(_direction(a) * _direction(b), axes=(a.ndim - 1,))
+
+
+def _direction(x: Node) -> Node:
+    size = norm(x, axes=(x.ndim - 1,), order=2.0)
+    return x / where(equal(size, 0), 1, size)

@@ -10,6 +10,7 @@ from singa_like.device.scope import scoped
 from singa_like.ir.graph import Op
 from singa_like.ops import elementwise as ops
 from singa_like.ops.linalg import matmul
+from singa_like.ops.movement import reshape
 from singa_like.tensor.base import TensorBase, apply
 from singa_like.tensor.promotion import binary, cast, compare, divide, power
 
@@ -66,6 +67,9 @@ class Arithmetic(TensorBase):
     __eq__, _ = _comparisons(ops.equal)
     __ne__, _ = _comparisons(ops.not_equal)
     __hash__ = object.__hash__
+
+    def __pos__(self) -> Self:
+        return apply(reshape, self, shape=self.shape)
 
     def __neg__(self) -> Self:
         return apply(ops.negative, self)

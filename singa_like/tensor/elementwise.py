@@ -33,8 +33,19 @@ def unary(op: ops.Elementwise) -> Callable[[Tensor], Tensor]:
     return function
 
 
+def rounding(op: ops.Elementwise) -> Callable[[Tensor], Tensor]:
+    """The function for `op`. Integers stay as they are, since float32 cannot hold them all."""
+
+    def function(x: Tensor) -> Tensor:
+        require_tensor(x)
+        return apply(op, x) if x._type.kind == "f" else x.clone()
+
+    function.__name__ = function.__qualname__ = op.name
+    return function
+
+
 abs = unary(ops.absolute)
-ceil = unary(ops.ceil)
+ceil = rounding(ops.ceil)
 exp = unary(ops.exp)
 log = unary(ops.log)
 sigmoid = unary(activation.sigmoid)

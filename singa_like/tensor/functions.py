@@ -5,13 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from singa_like.ir.types import INT64, UINT64
 from singa_like.ops import elementwise, movement, normalization, reduction, sorting
 from singa_like.ops.indexing import take_along
 from singa_like.tensor.axes import Axes, checked_axes, checked_axis, reshaped
 from singa_like.tensor.base import apply
 from singa_like.tensor.elementwise import into
-from singa_like.tensor.promotion import beside, cast, floating, promoted, require_tensor, scalar
+from singa_like.tensor.promotion import beside, floating, promoted, require_tensor, scalar, summable
 from singa_like.tensor.tensor import Tensor
 
 
@@ -64,7 +63,7 @@ def triu(t: Tensor, k: int = 0) -> Tensor:
 
 def _triangle(name: str, t: Tensor, diagonal: int, side: int) -> Tensor:
     rows, columns = (t.shape[axis] for axis in checked_axes(name, t, (-2, -1)))
-    row = beside((np.arange(rows)[:, None] + diagonal) * side, t)
+    row = beside((np.arange(rows)[:, None] + operator.index(diagonal)) * side, t)
     kept = beside(np.arange(columns) * side, t) <= row
     return apply(elementwise.where, kept, t, scalar(0, t.dtype, t))
 
@@ -76,12 +75,19 @@ def sum(t: Tensor, axis: Axes = None, out: Tensor | None = None) -> Tensor:
 
 def sum_rows(matrix: Tensor) -> Tensor:
     """The rows added up into one."""
-    return sum(matrix, -2)
+    return _sum_of_matrix("sum_rows", matrix, 0)
 
 
 def sum_columns(matrix: Tensor) -> Tensor:
     """The columns added up into one."""
-    return sum(matrix, 1)
+    return _sum_of_matrix("sum_columns", matrix, 1)
+
+
+def _sum_of_matrix(name: str, matrix: Tensor, axis: int) -> Tensor:
+    require_tensor(matrix)
+    if matrix.ndim() != 2:
+        raise ValueError(f"{name}({matrix._type}): needs a matrix")
+    return matrix.sum(axis)
 
 
 def average(t: Tensor, axis: Axes = None) -> Tensor:
@@ -97,8 +103,7 @@ def var(t: Tensor, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> 
 def cumsum(t: Tensor, axis: int = -1, reverse: bool = False) -> Tensor:
     """Integers and bools add up in 64 bits."""
     axis = checked_axis("cumsum", t, axis)
-    wide = t if t._type.kind == "f" or t.dtype == UINT64 else cast(t, INT64)
-    return apply(reduction.cumsum, wide, axis=axis, reverse=bool(reverse))
+    return apply(reduction.cumsum, summable(t), axis=axis, reverse=bool(reverse))
 
 
 def softmax(t: Tensor, out: Tensor | None = None, axis: int = -1) -> Tensor:

@@ -32,10 +32,12 @@ def mult(
 def tensordot(A: Tensor, B: Tensor, axes: Any = 2) -> Tensor:
     """As NumPy's: sums over the last `axes` of `A` and the first of `B`, or over two lists."""
     require_tensor(A, B)
-    if not isinstance(axes, Sequence):
+    if not isinstance(axes, Sequence) and not np.ndim(axes):
         if operator.index(axes) < 0:
             raise ValueError(f"tensordot: the number of axes is negative: {axes}")
         axes = range(-axes, 0), range(axes)
+    if len(axes) != 2:
+        raise ValueError(f"tensordot: the axes must be a number or a pair, not {axes}")
     left, right = (
         checked_axes("tensordot", x, as_integers(own)) for x, own in zip((A, B), axes, strict=True)
     )
@@ -49,6 +51,8 @@ def tensordot(A: Tensor, B: Tensor, axes: Any = 2) -> Tensor:
 
 def einsum(ops: str, *tensors: Tensor) -> Tensor:
     """As NumPy's, with its order of products."""
+    if not isinstance(ops, str):
+        raise TypeError(f"einsum: the subscripts come first, as a str, not {type(ops).__name__}")
     require_tensor(*tensors)
     try:
         labels, result = _parsed(ops, [t.shape for t in tensors])

@@ -12,6 +12,7 @@ from singa_like.ir.types import (
     FLOAT32,
     INT32,
     INT64,
+    UINT64,
     Array,
     DType,
     TensorType,
@@ -42,6 +43,15 @@ def floating(x: T) -> T:
         return x
     require_tensor(x)
     return cast(x, FLOAT32)
+
+
+def summable(x: T) -> T:
+    return cast(x, {"f": x.dtype, "u": UINT64}.get(x._type.kind, INT64))
+
+
+def widened(x: T) -> T:
+    """At least float32, so that a formula of several steps rounds to 16 bits only at its end."""
+    return cast(x, promote(x.dtype, FLOAT32))
 
 
 def require_tensor(*operands: object) -> None:

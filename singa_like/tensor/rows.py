@@ -21,10 +21,11 @@ def spread(name: str, vector: T, matrix: TensorBase, *, as_row: bool) -> T:
 
 
 def _deprecated(name: str, symbol: str, in_place: Callable[[Any, Any], Any]) -> Any:
-    def method(self: Arithmetic, vector: TensorBase) -> Any:
+    def method(self: Any, vector: TensorBase) -> Any:
         as_row = name.endswith("row")
         advice = f"t {symbol}= {'v' if as_row else 'v.reshape((-1, 1))'}"
         warnings.warn(f"{name} is deprecated; write {advice}", DeprecationWarning, stacklevel=2)
+        self._refuse_if_selection()
         return in_place(self, spread(name, vector, self, as_row=as_row))
 
     return method

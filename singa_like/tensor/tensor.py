@@ -16,8 +16,6 @@ from singa_like.ir.types import (
     BOOL,
     FLOAT32,
     FLOAT64,
-    INT64,
-    UINT64,
     Array,
     DType,
     TensorType,
@@ -26,12 +24,12 @@ from singa_like.ir.types import (
     as_shape,
     kind_of,
 )
-from singa_like.ops import elementwise, movement, random, reduction, statistics
+from singa_like.ops import movement, random, reduction, statistics
 from singa_like.tensor.axes import Axes, checked_axes, reduce, reshaped
 from singa_like.tensor.backward import find_gradients
 from singa_like.tensor.base import TensorBase, apply
 from singa_like.tensor.indexing import Selection, repeated
-from singa_like.tensor.promotion import as_array, beside, cast, floating, require_tensor
+from singa_like.tensor.promotion import as_array, beside, cast, floating, require_tensor, summable
 from singa_like.tensor.reading import Readable
 from singa_like.tensor.rows import RowArithmetic
 
@@ -136,16 +134,19 @@ class Tensor(RowArithmetic, Readable):
 
     def detach(self) -> Tensor:
         """The same value, with no history."""
-        return self._wrap(self._value, self._type, self.device)
+        return self._unshared(self._wrap(self._value, self._type, self.device))
 
     def clone(self) -> Tensor:
         """The same value, through which gradients still flow."""
-        result = apply(movement.reshape, self, shape=self.shape)
-        if self._shared is self._value:
-            result._value = self.device.array(self._read(), self.shape, self.dtype)
-        return result
+        return self._unshared(apply(movement.reshape, self, shape=self.shape))
 
     copy = deepcopy = contiguous = clone
+
+    def _unshared(self, twin: Tensor) -> Tensor:
+        """`twin` must not follow what another library writes to this Tensor."""
+        if self._shared is self._value:
+            twin._value = self.device.array(self._read(), self.shape, self.dtype)
+        return twin
 
     def as_type(self, dtype: Any) -> Tensor:
         dtype = as_dtype(dtype)
@@ -170,17 +171,16 @@ class Tensor(RowArithmetic, Readable):
 
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         """Integers and bools add up in 64 bits."""
-        wide = {"f": self.dtype, "u": UINT64}.get(self._type.kind, INT64)
-        return reduce(reduction.sum_, cast(self, wide), axis, keepdims)
+        return reduce(reduction.sum_, summable(self), axis, keepdims)
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         return reduce(reduction.mean, floating(self), axis, keepdims)
 
     def var(self, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor:
-        return reduce(statistics.variance, floating(self), axis, keepdims, ddof=ddof)
+        return reduce(statistics.var, floating(self), axis, keepdims, ddof=ddof)
 
     def std(self, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor:
-        return apply(elementwise.sqrt, self.var(axis, keepdims, ddof))
+        return reduce(statistics.std, floating(self), axis, keepdims, ddof=ddof)
 
     def norm(self, ord: float = 2, axis: Axes = None, keepdims: bool = False) -> Tensor:
         """The vector norm of the elements along `axis`, or of all. `ord` may be infinite."""
@@ -197,10 +197,10 @@ class Tensor(RowArithmetic, Readable):
         return float(cast(self.detach(), FLOAT64).norm(2)) / max(self.size(), 1)
 
     def any(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return cast(cast(self, BOOL).sum(axis, keepdims), BOOL)
+        return cast(cast(self, BOOL).sum(checked_axes("any", self, axis), keepdims), BOOL)
 
     def all(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return ~(self == 0).any(axis, keepdims)  # type: ignore[no-any-return]
+        return ~(~cast(self, BOOL)).any(checked_axes("all", self, axis), keepdims)
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         return reduce(reduction.max_, self, axis, keepdims)
@@ -245,15 +245,21 @@ class Tensor(RowArithmetic, Readable):
         return True
 
     def set_value(self, value: float) -> Self:
+        if not isinstance(value, int | float):
+            as_array(value)  # NumPy would take None for NaN, and parse a str.
         return self._fill(self.device.array(value, self.shape, self.dtype))
 
     def uniform(self, low: float, high: float) -> Self:
         return self._fill((self._random(random.uniform, self.dtype) * (high - low) + low)._value)
 
     def gaussian(self, mean: float, std: float) -> Self:
+        if std < 0:
+            raise ValueError(f"gaussian: the standard deviation is negative: {std}")
         return self._fill((self._random(random.gaussian, self.dtype) * std + mean)._value)
 
     def bernoulli(self, p: float) -> Self:
+        if not 0 <= p <= 1:
+            raise ValueError(f"bernoulli: the probability must be from 0 to 1, not {p}")
         return self._fill(cast(self._random(random.uniform, FLOAT32) < p, self.dtype)._value)
 
     def copy_from_numpy(self, array: Array, offset: int = 0) -> Self:
@@ -309,6 +315,7 @@ class Tensor(RowArithmetic, Readable):
         if new.shape == self.shape and self._is_parameter:
             value = new.device.array(value, new.shape, new.dtype, self._layout(new.dtype))
         self._value, self._type, self.device, self.grad = value, new._type, new.device, None
+        self._is_transpose = new._is_transpose
         self._adopt_history(new)
         return self
 
