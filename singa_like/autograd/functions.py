@@ -4,13 +4,15 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from singa_like import tensor
 from singa_like.ir.types import BOOL
 from singa_like.ops import activation, analytic, elementwise, linalg, normalization, statistics
 from singa_like.tensor import Tensor
-from singa_like.tensor.axes import Axes, checked_axis, reshaped
+from singa_like.tensor.axes import Axes, checked_axes, checked_axis, reshaped
 from singa_like.tensor.base import apply
-from singa_like.tensor.elementwise import unary
+from singa_like.tensor.elementwise import rounding, unary
 from singa_like.tensor.promotion import (
     beside,
     binary,
@@ -20,17 +22,18 @@ from singa_like.tensor.promotion import (
     power,
     promoted,
     require_tensor,
+    widened,
 )
 from singa_like.tensor.promotion import cast as cast_to
 from singa_like.tensor.rows import spread
 
 cos = unary(elementwise.cos)
 erf = unary(elementwise.erf)
-floor = unary(elementwise.floor)
+floor = rounding(elementwise.floor)
 negative = unary(elementwise.negative)
 reciprocal = unary(elementwise.reciprocal)
-round = unary(elementwise.round_)
-rounde = unary(elementwise.rint)
+round = rounding(elementwise.round_)
+rounde = rounding(elementwise.rint)
 sin = unary(elementwise.sin)
 acos = unary(analytic.acos)
 acosh = unary(analytic.acosh)
@@ -90,7 +93,8 @@ add_all = sum
 
 def mean(*xs: Tensor | float) -> Any:
     """Elementwise, across the arguments."""
-    return sum(*(floating(x) if isinstance(x, Tensor) else x for x in xs)) / len(xs)
+    parts = promoted(*(floating(x) if isinstance(x, Tensor) else x for x in xs)) if xs else ()
+    return cast_to(sum(*map(widened, parts)) / len(xs), parts[0].dtype)
 
 
 def max(*xs: Tensor | float) -> Any:
@@ -109,7 +113,7 @@ def _across(op: elementwise.Elementwise, xs: Sequence[Any]) -> Any:
     if len(xs) == 1:
         require_tensor(*xs)
         return xs[0].clone()
-    return functools.reduce(functools.partial(binary, op), xs)
+    return functools.reduce(functools.partial(apply, op), promoted(*xs))
 
 
 def gelu(x: Tensor, approximate: bool = False) -> Tensor:
@@ -118,11 +122,11 @@ def gelu(x: Tensor, approximate: bool = False) -> Tensor:
 
 
 def prelu(x: Tensor, slope: Tensor | float) -> Any:
-    return binary(activation.prelu, floating(x), slope)
+    return apply(activation.prelu, *map(floating, promoted(x, slope)))
 
 
 def leakyrelu(x: Tensor, a: float = 0.01) -> Any:
-    return prelu(x, a)
+    return prelu(floating(x), a)
 
 
 def selu(x: Tensor, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Any:
@@ -140,6 +144,10 @@ def hardsigmoid(x: Tensor, alpha: float = 0.2, gamma: float = 0.5) -> Any:
 
 def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Any:
     require_tensor(x)
+    if x._type.kind in "iu":  # A limit that never binds need not fit the dtype.
+        ends = np.iinfo(x.dtype)
+        min = None if isinstance(min, int) and min < ends.min else min
+        max = None if isinstance(max, int) and max > ends.max else max
     operands = promoted(x, *(limit for limit in (min, max) if limit is not None))
     return apply(activation.clip, *operands, has_min=min is not None, has_max=max is not None)
 
@@ -147,6 +155,7 @@ def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | Non
 def where(x: Tensor | float, y: Tensor | float, condition: Any) -> Tensor:
     """`x` where `condition` holds, and `y` elsewhere."""
     if not isinstance(x, Tensor) and not isinstance(y, Tensor):
+        require_tensor(condition)
         x = beside(x, condition)
     if_true, if_false = promoted(x, y)
     return apply(elementwise.where, cast_to(beside(condition, if_true), BOOL), if_true, if_false)  # type: ignore[no-any-return]
@@ -166,13 +175,13 @@ def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
 
 
 def reduce_sum(x: Tensor, axes: Axes = None, keepdims: int = 1) -> Tensor:
-    require_tensor(x)
-    return x.sum(axes, bool(keepdims))
+    """As in ONNX, an empty list of axes means all of them."""
+    return Tensor.sum(x, checked_axes("reduce_sum", x, axes) or None, bool(keepdims))
 
 
 def reduce_mean(x: Tensor, axes: Axes = None, keepdims: int = 1) -> Tensor:
-    require_tensor(x)
-    return x.mean(axes, bool(keepdims))
+    """As in ONNX, an empty list of axes means all of them."""
+    return Tensor.mean(x, checked_axes("reduce_mean", x, axes) or None, bool(keepdims))
 
 
 def add_bias(x: Tensor, b: Tensor, axis: int = 0) -> Any:
@@ -196,7 +205,14 @@ def gemm(
     if A.ndim() != 2 or B.ndim() != 2:
         raise ValueError(f"gemm({A._type}, {B._type}): both must be matrices")
     y = tensor.mult(A.T() if transA else A, B.T() if transB else B, alpha=alpha)
-    return y if C is None else y + (C if beta == 1 else C * beta)
+    if C is None:
+        return y
+    C = beside(C, y)
+    if C.ndim() > 2 or any(
+        n not in (1, m) for n, m in zip(C.shape[::-1], y.shape[::-1], strict=False)
+    ):
+        raise ValueError(f"gemm: C is {C._type}, which does not broadcast to the product {y._type}")
+    return y + (C if beta == 1 else C * beta) if beta else y
 
 
 def cossim(a: Tensor, b: Tensor) -> Any:

@@ -9,7 +9,7 @@ from singa_like.ops import convolution, resampling
 from singa_like.ops import window as window_ops
 from singa_like.tensor import Tensor
 from singa_like.tensor.base import apply
-from singa_like.tensor.promotion import floating, promoted, require_tensor
+from singa_like.tensor.promotion import cast, floating, promoted, require_tensor, widened
 
 
 def conv(
@@ -98,8 +98,10 @@ def upsample(x: Tensor, mode: str, scales: Sequence[float]) -> Tensor:
         raise ValueError(
             f"upsample({x._type}): needs a positive scale for each axis, not {factors}"
         )
+    # An extent that is a whole number on paper must not fall just short of it.
     places = [
-        (int(n * factor), 1 / factor, 0.0) for n, factor in zip(x.shape, factors, strict=True)
+        (int(round(n * factor, 9)), 1 / factor, 0.0)
+        for n, factor in zip(x.shape, factors, strict=True)
     ]
     return _resampled("upsample", x, mode, places)
 
@@ -131,11 +133,17 @@ def _resampled(
         raise ValueError(f"{name}: the mode must be nearest or linear, not {mode!r}")
     linear = mode != "nearest"
     x = floating(x) if linear else x
+    # Weights of 16 bits would not add up to 1.
+    wide = widened(x) if linear else x
     axes, tables = [], list[Array]()
     for axis, (old, (new, step, start)) in enumerate(zip(x.shape, places, strict=True)):
         if new and not old:
             raise ValueError(f"{name}({x._type}): axis {axis} has no elements to resize")
-        if (new, step) != (old, 1) and old:
+        if (new, step) != (old, 1) and new:
             axes.append(axis)
-            tables += resampling.resizing_taps(old, new, step, start, linear, x.dtype)
-    return apply(resampling.resample, x, *map(x._from_array, tables), axes=tuple(axes))
+            tables += resampling.resizing_taps(old, new, step, start, linear, wide.dtype)
+    if 0 in (shape := [new for new, _, _ in places]):
+        return x.reshape(x.size())[:0].reshape(shape)
+    return cast(
+        apply(resampling.resample, wide, *map(x._from_array, tables), axes=tuple(axes)), x.dtype
+    )

@@ -26,8 +26,9 @@ def embedding(x: Tensor, w: Tensor) -> Tensor:
 
 def gather(x: Tensor, axis: int, indices: Any) -> Tensor:
     """NumPy's `take`."""
-    if np.dtype(getattr(indices, "dtype", INT64)).kind == "b":
-        raise TypeError("gather: the indices must be integers, not bool")
+    given = indices if isinstance(indices, Tensor) else np.asarray(indices)
+    if given.dtype.kind not in "iu" and not (isinstance(indices, Sequence) and 0 in given.shape):
+        raise TypeError(f"gather: the indices must be integers, not {given.dtype}")
     return Selection(x, (*[slice(None)] * checked_axis("gather", x, axis), indices)).get()
 
 
@@ -72,8 +73,14 @@ def nonzero(x: Tensor) -> Tensor:
 
 def _along(name: str, x: Tensor, indices: Any, axis: int) -> tuple[int, Tensor]:
     axis = checked_axis(name, x, axis)
-    extent = x.shape[axis]
-    return axis, checked_indices(beside(indices, x), -extent, extent, f"{name}: an index")
+    extent, indices = x.shape[axis], beside(indices, x)
+    pairs = enumerate(zip(indices.shape, x.shape, strict=False))
+    if indices.ndim() != x.ndim() or any(taken > n for i, (taken, n) in pairs if i != axis):
+        raise ValueError(
+            f"{name}({x._type}, {indices._type}): "
+            f"the indices must have the input's axes, and only axis {axis} longer"
+        )
+    return axis, checked_indices(indices, -extent, extent, f"{name}: an index")
 
 
 def _scatter(name: str, x: Tensor, indices: Any, updates: Any, axis: int, *, adds: bool) -> Tensor:

@@ -28,6 +28,7 @@ def softmax_cross_entropy(
     if not are_ids:
         if ignore_index is not None:
             raise ValueError(f"{name}: ignore_index needs class ids, not weights")
+        _, t = promoted(x, t)
         weights = (
             t * (1 - label_smoothing) + label_smoothing / x.shape[-1] if label_smoothing else t
         )

@@ -30,7 +30,7 @@ def constant_of_shape(x: Tensor, value: Any = 0) -> Tensor:
     """`x` holds the shape. A Python number makes float32; anything else keeps its dtype."""
     require_tensor(x)
     extents, fill = x._read().ravel(), as_array(value)
-    if fill.size != 1 or (extents != extents.astype(INT64)).any():
+    if fill.size != 1 or not all(float(n).is_integer() for n in extents):
         raise ValueError("constant_of_shape: needs whole numbers for the shape, and one value")
     dtype = None if type(value) in (int, float) else fill.dtype
     return tensor.full(as_shape(extents.astype(INT64)), fill.item(), x.device, dtype)
@@ -120,7 +120,11 @@ def split(
 def expand(x: Tensor, shape: Sequence[int]) -> Tensor:
     """Broadcasts `x` against `shape`."""
     require_tensor(x)
-    return apply(movement.broadcast, x, shape=broadcast_shapes(x.shape, as_shape(shape)))
+    try:
+        shape = broadcast_shapes(x.shape, as_shape(shape))
+    except ValueError as error:
+        raise ValueError(f"expand({x._type}): {error}") from None
+    return apply(movement.broadcast, x, shape=shape)
 
 
 def tile(x: Tensor, repeats: int | Sequence[int]) -> Tensor:
@@ -149,7 +153,10 @@ def pad(x: Tensor, mode: str, pads: Sequence[int], constant: float = 0) -> Tenso
     widths = tuple((max(pads[axis], 0), max(pads[rank + axis], 0)) for axis in range(rank))
     x = slice(x, starts, ends)
     if mode == "constant" or max(pads, default=0) <= 0:
-        fill = as_array(constant).astype(x.dtype).item()
+        given = as_array(constant)
+        if given.size != 1:
+            raise ValueError(f"pad({x._type}): the constant must be one number, not {given.size}")
+        fill = x.device.array(given.item(), (), x.dtype).item()
         return apply(movement.pad, x, widths=widths, fill=fill) if rank else x
     for axis, (extent, width) in enumerate(zip(x.shape, widths, strict=True)):
         if max(width) and not extent:

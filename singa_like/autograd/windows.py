@@ -52,11 +52,13 @@ def _cached_window(
             f"each describe {rank} spatial axes"
         )
     window = Window(size, stride, dilation, tuple(zip(padding[::2], padding[1::2], strict=True)))
+    if pad_mode == "VALID":
+        return window._replace(padding=((0, 0),) * rank)
     if pad_mode == "NOTSET":
         return _rounded_up(window, image) if ceil_mode and min(stride) > 0 else window
     if pad_mode not in ("SAME_UPPER", "SAME_LOWER") or min(stride) < 1:
         raise ValueError(
-            f"pad_mode {pad_mode!r} must be NOTSET, "
+            f"pad_mode {pad_mode!r} must be NOTSET, VALID, "
             "or SAME_UPPER or SAME_LOWER with positive strides"
         )
     totals = [
