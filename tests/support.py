@@ -16,6 +16,7 @@ from singa_like.backends.cpu.target import host
 
 ROOT = Path(__file__).parent.parent
 TOLERANCES = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-12}
+TOLERANCES["bfloat16"] = 8 * TOLERANCES["float16"]  # It has three bits fewer.
 OTHER_HOSTS = {
     "avx2": {"cores": 8, "cache_bytes": 256 << 10},
     "neon": {"cores": 1, "cache_bytes": 32 << 10},
@@ -56,6 +57,9 @@ def assert_close(actual, expected, tolerance=None):
     """Floats agree in relative norm, with NaN and infinity in the same places; others exactly."""
     actual, expected = np.asarray(actual), np.asarray(expected)
     assert actual.shape == expected.shape
+    if actual.dtype.name == "bfloat16":
+        tolerance = tolerance or TOLERANCES["bfloat16"]
+        actual, expected = actual.astype(np.float32), expected.astype(np.float64)
     if actual.dtype.kind != "f":
         np.testing.assert_array_equal(actual, expected)
         return

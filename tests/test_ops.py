@@ -4,10 +4,23 @@ import numpy as np
 import pytest
 
 from singa_like import autograd, device, tensor
-from tests.op_table import ROWS, X
+from singa_like.ir.types import kind_of
+from tests.op_table import ROWS
+from tests.op_table.rows import X
 from tests.support import OTHER_HOSTS, TOLERANCES, assert_close, device_like, mode
 
 STEP = 1e-7
+OWNERS = {"tensor": tensor, "autograd": autograd, "Tensor": tensor.Tensor}
+# These make, fill, describe or differentiate Tensors, or have tests of their own.
+NOT_OPS = {
+    "tensor": """arange bernoulli copy_data_to_from eye from_dlpack from_numpy full gaussian ones
+        ones_like permutation product random sizeof to_host to_numpy uniform zeros zeros_like""",
+    "autograd": "backward checkpoint enable_grad grad gradcheck gradients no_grad recurrent",
+    "Tensor": """add_column add_row backward bernoulli copy_data copy_from copy_from_numpy detach
+        div_column div_row gaussian get_value is_empty is_transpose item l1 l2 mem_size memsize
+        mult_column mult_row ndim numpy reset_like set_value size to_device to_host to_proto to_type
+        tolist uniform""",
+}
 
 
 class Trial:
@@ -19,7 +32,7 @@ class Trial:
         self.arrays = {
             n: x.draw(random, dtype) for n, x in enumerate(case.args) if isinstance(x, X)
         }
-        self.floats = [n for n, array in self.arrays.items() if array.dtype.kind == "f"]
+        self.floats = [n for n, array in self.arrays.items() if kind_of(array.dtype) == "f"]
 
     def widened(self):
         self.arrays |= {n: self.arrays[n].astype(np.float64) for n in self.floats}
@@ -53,6 +66,21 @@ class Trial:
             found = autograd.grad(y, leaves, tensor.from_numpy(dy.astype(y.dtype)))
             assert [(g.shape, g.dtype) for g in found] == [(x.shape, x.dtype) for x in leaves]
             return [gradient.numpy() for gradient in found]
+
+    def bent(self, nudges, directions=None):
+        """The gradients of a quadratic in the result; or their derivatives along `directions`."""
+        tensors = self.tensors()
+        tensors |= {n: (tensors[n] + nudge) for n, nudge in nudges.items()}
+        leaves = [tensors[n] for n in self.floats]
+        for leaf in leaves:
+            leaf.requires_grad = True
+        y = self.apply(self.row.call, tensors)
+        total = (y * (y + 1) * self.cotangent()).sum()
+        found = autograd.grad(total, leaves, create_graph=directions is not None)
+        if directions is not None:
+            slope = sum((g * directions[n]).sum() for n, g in zip(self.floats, found, strict=True))
+            found = autograd.grad(slope, leaves)
+        return np.concatenate([gradient.numpy().ravel() for gradient in found])
 
     def cotangent(self):
         shape = self.expected().shape
@@ -92,6 +120,27 @@ def for_gradients(row):
     return in_first_dtype(row, row.samples, row.heavy) if row.differentiable else []
 
 
+def for_halves(row):
+    halves = [dtype for dtype in ("float16", "bfloat16") if dtype in row.dtypes]
+    return [(row.samples[0], dtype) for dtype in halves if row.differentiable]
+
+
+@pytest.mark.parametrize("owner", OWNERS)
+def test_every_public_op_has_a_row(owner):
+    covered = [row.call for row in ROWS]
+    named = [row.name.split(".") for row in ROWS if "." in row.name]
+    covered += [getattr(OWNERS[home], name) for home, name in named if home in OWNERS]
+    home, excused = OWNERS[owner], NOT_OPS[owner].split()
+    names = getattr(home, "__all__", None) or [name for name in dir(home) if name[0] != "_"]
+    functions = {name: getattr(home, name) for name in names}
+    missing = [
+        name
+        for name, function in functions.items()
+        if callable(function) and not isinstance(function, type) and function not in covered
+    ]
+    assert sorted(missing) == sorted(excused)
+
+
 @each(for_values)
 def test_values_match_numpy_in_both_modes(row, case, dtype):
     trial = Trial(row, case, dtype)
@@ -119,6 +168,29 @@ def test_gradients_match_finite_differences_in_both_modes(row, case, dtype):
             assert_close(found, expected, TOLERANCES[dtype])
 
 
+@each(for_halves)
+def test_gradients_in_16_bits_match_those_in_64(row, case, dtype):
+    narrow, wide = Trial(row, case, dtype), Trial(row, case, dtype).widened()
+    dy = wide.cotangent().astype(dtype)
+    exact = wide.gradients(dy, graph=False)
+    for graph in (False, True):
+        for found, expected in zip(narrow.gradients(dy, graph=graph), exact, strict=True):
+            assert_close(found, expected)
+
+
+@each(lambda row: [(row.samples[0], row.dtypes[0])] if row.differentiable else [])
+def test_second_derivatives_match_finite_differences_in_both_modes(row, case, dtype):
+    trial, random = Trial(row, case, dtype).widened(), np.random.default_rng(2)
+    directions = {n: random.standard_normal(trial.arrays[n].shape) for n in trial.floats}
+    ahead, behind = (
+        trial.bent({n: step * direction for n, direction in directions.items()})
+        for step in (STEP, -STEP)
+    )
+    for graph in (False, True):
+        with mode(graph=graph):
+            assert_close(trial.bent({}, directions), (ahead - behind) / (2 * STEP), 1e-6)
+
+
 @pytest.mark.parametrize("unit", OTHER_HOSTS)
 @each(lambda row: in_first_dtype(row, row.heavy))
 def test_heavy_cases_on_other_hosts(row, case, dtype, unit):
@@ -139,5 +211,6 @@ def test_heavy_cases_on_other_hosts(row, case, dtype, unit):
 def test_bad_inputs_raise_at_the_call(row, bad, graph):
     trial = Trial(row, bad.case, row.dtypes[0])
     tensors = trial.tensors()
+    finish = tensor.to_numpy if bad.at_flush and graph else id
     with pytest.raises(bad.error, match=bad.message):
-        trial.apply(row.call, tensors)
+        finish(trial.apply(row.call, tensors))
