@@ -233,6 +233,37 @@ def test_integer_division_floors_and_never_traps(graph):
     assert (a % b).numpy().tolist() == [3, -3, 0, 0]
 
 
+def test_ceil_mode_drops_a_window_that_starts_in_the_padding(graph):
+    x = tensor.arange(1.0, 6).reshape((1, 1, 5))
+    assert autograd.max_pool(x, 2, 2, padding=1, ceil_mode=True).tolist() == [[[1, 3, 5]]]
+
+
+@pytest.mark.parametrize("index", [4, -5])
+@pytest.mark.parametrize(
+    "look_up",
+    [
+        lambda w, ids: w[ids],
+        lambda w, ids: autograd.embedding(ids, w),
+        lambda w, ids: autograd.gather(w, 0, ids),
+        lambda w, ids: autograd.gather_elements(w, ids[:, None]),
+        lambda w, ids: autograd.scatter_elements(w, ids[:, None], 1),
+        lambda w, ids: autograd.scatter_add(w, ids[:, None], 1),
+    ],
+)
+def test_an_index_out_of_range_leaves_the_parameters_alone(graph, look_up, index):
+    w, sgd = parameter(normal(4, 2)), opt.SGD(0.1)
+
+    def step(last):
+        sgd(look_up(w, tensor.Tensor(data=[0, last])).sum())
+        return w.numpy()
+
+    before = step(3)
+    with pytest.raises(IndexError, match=f" {index},"):
+        step(index)
+    assert_same(w, before)
+    assert not np.array_equal(step(3), before)
+
+
 def test_same_padding_counts_the_dilation(graph):
     x, w = randn(1, 1, 10), randn(1, 1, 3)
     same = autograd.conv(x, w, dilation=2, pad_mode="SAME_UPPER")

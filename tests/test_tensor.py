@@ -200,3 +200,55 @@ def test_a_list_of_tensors_cannot_lose_its_gradients_silently():
 def test_a_masked_class_without_weight_adds_nothing_to_the_loss(graph):
     logits = tensor.Tensor(data=[[1, -np.inf]])
     assert float(autograd.softmax_cross_entropy(logits, np.array([[1.0, 0.0]]))) == 0
+
+
+def test_singas_norms_are_divided_by_the_size(graph):
+    x = parameter([[3, -4]]) * 1
+    assert (x.l1(), x.l2(), Tensor((0,)).l2()) == (3.5, 2.5, 0)
+
+
+def test_descriptions(graph):
+    x = Tensor((2, 3), dtype="bfloat16") + 1.5
+    assert (x.is_transpose(), x.T().is_transpose(), x.mem_size()) == (False, True, 12)
+    assert (tensor.product(x.shape), tensor.sizeof(tensor.float16)) == (6, 2)
+    assert (x[0, 0].item(), x.tolist()[0]) == (1.5, [1.5] * 3)
+    assert repr(x[0]) == "Tensor([1.5, 1.5, 1.5], dtype=bfloat16)"
+    assert_same(x.get_value(), np.full((2, 3), 1.5, "bfloat16"))
+
+
+def test_identities_and_permutations(graph):
+    assert_same(tensor.eye(2, 3), np.eye(2, 3, dtype="float32"))
+    assert_same(tensor.eye(2, dtype="bool"), np.eye(2, dtype=bool))
+    first, second = tensor.permutation(50).tolist(), tensor.permutation(50).tolist()
+    assert first != second
+    assert sorted(first) == sorted(second) == list(range(50))
+    assert tensor.permutation(0).shape == (0,)
+
+
+def test_shapes_that_depend_on_values_follow_them(graph):
+    w = parameter([1, 2, 3, 4])
+    for limit in (1, 7, 9, 3):
+        y, wanted = w * 2, np.float32([2, 4, 6, 8]) > limit
+        assert_same(autograd.nonzero(y > limit), np.array(np.nonzero(wanted)))
+        assert_same(autograd.grad(y[y > limit].sum(), w)[0], wanted * np.float32(2))
+        y = w * 2
+        y[y > limit] = 0
+        assert_same(autograd.grad(y, w)[0], ~wanted * np.float32(2))
+    assert autograd.nonzero(tensor.ones(())).shape == (0, 1)
+
+
+def test_the_spread_of_equal_values_has_a_finite_gradient(graph):
+    w = parameter([2, 2, 2])
+    assert autograd.grad(w.std(), w)[0].tolist() == [0, 0, 0]
+
+
+def test_the_cosine_with_a_vector_of_zeros_has_a_modest_gradient(graph):
+    w = parameter([[0, 0]])
+    (gradient,) = autograd.grad(autograd.cossim(w, Tensor(data=[[3.0, 4.0]])), w)
+    assert abs(gradient.numpy()).max() <= 1
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_resizing_keeps_a_flat_image_flat(graph, dtype):
+    flat = tensor.full((1, 1, 7, 5), 255, dtype=dtype)
+    assert_same(autograd.resize(flat, (23, 19)), np.full((1, 1, 23, 19), 255, dtype))
