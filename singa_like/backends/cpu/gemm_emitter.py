@@ -191,8 +191,8 @@ class _Emitter:
         with b.loop(0, whole) as number:
             panel(number, [None] * code.tile_vectors)
         with b.loop(whole, count):
-            *others, last = self.masks(code.last_vectors, code.columns % self.width)
-            panel(whole, [*[None] * len(others), last])
+            *others, ragged_end = self.masks(code.last_vectors, code.columns % self.width)
+            panel(whole, [*[None] * len(others), ragged_end])
 
     def panel(
         self,

@@ -103,7 +103,7 @@ class Run:
     __slots__ = ("_operands", "_outcome", "_plan", "outputs")
 
     def __init__(self, plan: Plan, inputs: list[Array]) -> None:
-        reused = plan.overwritable and {
+        reused = {
             number: inputs[source]
             for number, source in plan.overwritable.items()
             if _native.is_exclusive(inputs, source)
