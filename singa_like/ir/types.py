@@ -81,6 +81,8 @@ def kind_of(dtype: DType) -> str:
 
 def as_dtype(name: Any) -> DType:
     """The supported dtype that `name` stands for; plain `float` and `int` mean 32 bits."""
+    if name is None:  # NumPy would take it for float64.
+        raise TypeError("None is not a dtype")
     dtype = _CANONICAL.get(name)
     if dtype is None:
         dtype = _SUPPORTED.get(np.dtype(name).name)

@@ -56,8 +56,9 @@ def resizing_taps(
     old: int, new: int, step: float, start: float, linear: bool, dtype: DType
 ) -> tuple[Array, ...]:
     """The operands of `resample` for which new element `i` lies at `start + i * step`."""
+    places = np.clip(start + np.arange(new) * step, 0, old - 1)
     # A place that is a whole number on paper must not fall just short of it.
-    places = np.clip(np.round(start + np.arange(new) * step, 9), 0, old - 1)
+    places = np.where(abs(places - np.rint(places)) < 1e-9, np.rint(places), places)
     below = places.astype(INT64)
     if linear:
         sources = np.stack([below, np.minimum(below + 1, old - 1)], 1)

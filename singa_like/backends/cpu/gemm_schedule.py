@@ -17,7 +17,9 @@ from singa_like.ops.linalg import Triangle
 
 # A block of a panel that is copied should stay in the first-level cache while the tiles pass over
 # it. One that lies packed streams from the second as quickly, and deep blocks save on the sums.
-_COPIED_PANEL_BYTES, _PACKED_PANEL_BYTES = 32 << 10, 128 << 10
+_COPIED_PANEL_SHARE, _PACKED_PANEL_BYTES = 2 / 3, 128 << 10
+# So many tiles make up for copying a panel whose rows merely have gaps between them.
+_MANY_TILES = 12
 _MOST_BLOCK_STEPS = 512
 _ROW_BLOCK = 240
 # Each row of a tile takes a general register.
@@ -56,7 +58,10 @@ def choose_tile(rows: int, columns: int, dtype: DType, target: Target, panels: i
 
     def step_cycles(height: int, vectors: int) -> float:
         # Two multiply-adds and two loads issue in a cycle, and an addition takes four.
-        return max(height * vectors, height + vectors, 8) + 0.4 * (height + vectors) + 1
+        splits_lines = vectors > 1 and vectors * target.vector_bytes % CACHE_LINE != 0
+        return (
+            max(height * vectors, height + vectors, 8) + 0.4 * (height + vectors) + 1 + splits_lines
+        )
 
     def cycles(tile: Tile) -> float:
         whole = (ceil_div(needed, tile.vectors) - 1) * step_cycles(tile.rows, tile.vectors)
@@ -115,9 +120,9 @@ def schedule_product(product: Product, target: Target) -> Scheduled:
     row_count, steps = _turns(rows), _turns(product.depth)
     innermost = product.depth[-1] if product.depth else Loop(1)
     is_transposed = len(rows) == 1 and rows[0].left == 1 and innermost.left > tile.rows
-    panel_bytes = (
-        _PACKED_PANEL_BYTES if product.packed and innermost.left == 1 else _COPIED_PANEL_BYTES
-    )
+    panel_bytes = int(_COPIED_PANEL_SHARE * target.first_cache_bytes)
+    if product.packed and innermost.left == 1:
+        panel_bytes = _PACKED_PANEL_BYTES
     most_steps = min(panel_bytes // (tile.width * dtype.itemsize), _MOST_BLOCK_STEPS)
     depth, depth_block = _depth_blocking(product, most_steps)
     block_steps = depth_block * depth[-1].extent
@@ -128,8 +133,9 @@ def schedule_product(product: Product, target: Target) -> Scheduled:
         return block_steps > 16 and step * dtype.itemsize % (8 * CACHE_LINE) == 0
 
     straddles_lines = innermost.right % lanes != 0 and row_count > 6 * tile.rows
+    has_gaps = innermost.right > tile.width and row_count >= _MANY_TILES * tile.rows
     copies_right = not product.packed and row_count > 2 * tile.rows
-    copies_right = copies_right and (is_scattered(innermost.right) or straddles_lines)
+    copies_right = copies_right and (is_scattered(innermost.right) or straddles_lines or has_gaps)
     copies_left = is_transposed and (is_scattered(innermost.left) or product.panels.extent >= 4)
     pitch = (ceil_div(block_steps * tile.rows + 16, lanes) | 1) * lanes if copies_left else None
     workspaces = [

@@ -24,6 +24,7 @@ class Target(NamedTuple):
     """Of the machine, not of this process: the way work is cut up decides how sums round."""
     cache_bytes: int
     """The largest cache that a core has to itself."""
+    first_cache_bytes: int
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.itemsize, 4)
@@ -53,11 +54,11 @@ def host() -> Target:
         unit = "neon" if llvm.get_process_triple().startswith(("aarch64", "arm64")) else "sse"
     fused, halves = (bool(features.get(name)) or unit == "neon" for name in ("fma", "f16c"))
     cpu, cores = llvm.get_host_cpu_name(), os.cpu_count() or 1
-    return Target(
-        cpu, features.flatten(), *VECTOR_UNITS[unit], fused, halves, cores, _second_level_cache()
-    )
+    caches = _cache_bytes(2, 1 << 20), _cache_bytes(0, 32 << 10)
+    return Target(cpu, features.flatten(), *VECTOR_UNITS[unit], fused, halves, cores, *caches)
 
 
-def _second_level_cache() -> int:
-    described = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
-    return int(described.read_text().strip("K\n")) << 10 if described.exists() else 1 << 20
+def _cache_bytes(number: int, default: int) -> int:
+    """Linux numbers the first-level data cache 0, and the second-level cache 2."""
+    described = Path(f"/sys/devices/system/cpu/cpu0/cache/index{number}/size")
+    return int(described.read_text().strip("K\n")) << 10 if described.exists() else default
