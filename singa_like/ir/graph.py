@@ -62,7 +62,7 @@ class Op:
         return method in vars(self) or getattr(type(self), method) is not getattr(Op, method)
 
     def work(self, node: Node) -> int:
-        """Roughly how many element operations `node` takes."""
+        """Roughly how long `node` takes, in element operations. It decides what NumPy may run."""
         return self.cost * max(operand.size for operand in (node, *node.args))
 
     def result_types(self, operands: Types, attrs: Attrs) -> Types:

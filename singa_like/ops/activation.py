@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from singa_like.ir.graph import Node
-from singa_like.ops.analytic import expm1, log1p
+from singa_like.ir.types import FLOAT64
+from singa_like.ops.analytic import expm1, log1p, series
 from singa_like.ops.base import Composite, Gradients
 from singa_like.ops.elementwise import (
     FLOATS,
@@ -16,11 +17,15 @@ from singa_like.ops.elementwise import (
     exp,
     maximum,
     minimum,
+    multiply_add,
     not_equal,
     square,
     where,
 )
 from singa_like.ops.movement import full
+
+# A minimax fit, within 5e-9 of the normal distribution's tail.
+_NORMAL_TAIL = (0.117809168, 0.042112007, 0.333930995, -0.330991818, 0.451997751, -0.114858099)
 
 
 def _sigmoid(x: Node) -> Node:
@@ -28,13 +33,21 @@ def _sigmoid(x: Node) -> Node:
     return where(x < 0, decay, 1) / (decay + 1)
 
 
+def _bell(x: Node) -> Node:
+    return exp(x * x * -0.5)
+
+
 def _normal_cdf(x: Node) -> Node:
-    return erf(x * math.sqrt(0.5)) * 0.5 + 0.5
+    if x.dtype == FLOAT64:
+        return erf(x * math.sqrt(0.5)) * 0.5 + 0.5
+    # Cheaper than `erf`, and the derivative needs the same exponential.
+    fall = 1 / multiply_add(absolute(x), 0.275, 1)
+    tail = _bell(x) * (fall * series(fall, _NORMAL_TAIL))
+    return where(x < 0, tail, 1 - tail)
 
 
 def _gelu_derivative(dy: Node, y: Node, x: Node) -> Gradients:
-    density = exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
-    return [dy * (_normal_cdf(x) + x * density)]
+    return [dy * (_normal_cdf(x) + x * _bell(x) * (1 / math.sqrt(2 * math.pi)))]
 
 
 def _silu_derivative(dy: Node, y: Node, x: Node) -> Gradients:

@@ -37,7 +37,7 @@ def _function(
     return Elementwise(name, FLOATS, numpy, lambda dy, y, x: [dy * slope(x, y)], formula=formula)
 
 
-def _series(x: Node, coefficients: Sequence[float]) -> Node:
+def series(x: Node, coefficients: Sequence[float]) -> Node:
     """Lowest power first."""
     total = full(coefficients[-1], (), x.dtype)
     for coefficient in reversed(coefficients[:-1]):
@@ -61,7 +61,7 @@ def _log1p(x: Node) -> Node:
 
 def _expm1(x: Node) -> Node:
     terms = 15 if x.dtype == FLOAT64 else 8
-    near_zero = x * _series(x, [1 / math.factorial(n + 1) for n in range(terms)])
+    near_zero = x * series(x, [1 / math.factorial(n + 1) for n in range(terms)])
     return where(absolute(x) < 0.5, near_zero, exp(x) - 1)
 
 
@@ -75,7 +75,7 @@ def _angle(rise: Node, run: Node) -> Node:
 
     ratio = choose(rise, rise - run, -run) / choose(run, rise + run, rise)
     terms = 20 if ratio.dtype == FLOAT64 else 8
-    turn = ratio * _series(ratio * ratio, [(-1) ** n / (2 * n + 1) for n in range(terms)])
+    turn = ratio * series(ratio * ratio, [(-1) ** n / (2 * n + 1) for n in range(terms)])
     return choose(0, full(math.pi / 4, (), ratio.dtype), math.pi / 2) + turn
 
 

@@ -21,6 +21,8 @@ from singa_like.ops.movement import move_axis, pad, reshape, row_major, section,
 from singa_like.ops.reduction import sum_
 from singa_like.ops.window import Window, channels_last, fold, over_taps, padded, unfold
 
+_NARROW_GROUP = 16
+
 
 class Conv(Op):
     def infer(self, x: TensorType, w: TensorType, *, window: Window, groups: int) -> TensorType:
@@ -35,10 +37,9 @@ class Conv(Op):
         return TensorType((x.shape[0], w.shape[0], *positions), x.dtype)
 
     def expand(self, x: Node, w: Node, *, window: Window, groups: int) -> Node:
-        patches = _patches(x, window)
         if _is_depthwise(w.shape, groups):
-            return over_taps(sum_, patches * _per_channel(w))
-        y = contract(_by_group(patches, groups), _filters_by_group(w, groups), batch=1)
+            return over_taps(sum_, _patches(x, window) * _per_channel(w))
+        y = contract(_patches_by_group(x, window, groups), _filters_by_group(w, groups), batch=1)
         return _from_groups(y)
 
     def gradient(
@@ -95,7 +96,7 @@ class ConvFilterGradient(Op):
             dw = reshape(sum_(patches * spread, axes=(0, *range(2, dy.ndim))), shape=shape)
             return flipped(dw) if reverse else dw
         taps_first = (0, *range(2 + rank, 3 + 2 * rank), *range(1, 2 + rank))
-        left = transpose(_by_group(patches, groups), axes=taps_first)
+        left = transpose(_patches_by_group(x, window, groups), axes=taps_first)
         dw = contract(left, _by_group(channels_last(dy), groups), batch=1)
         return reshape(
             transpose(dw, axes=(0, 2 + rank, 1 + rank, *range(1, 1 + rank))), shape=shape
@@ -174,6 +175,16 @@ def _is_depthwise(filters: Shape, groups: int) -> bool:
 
 def _patches(x: Node, window: Window) -> Node:
     return unfold(channels_last(padded(x, window)), window=window.unpadded())
+
+
+def _patches_by_group(x: Node, window: Window, groups: int) -> Node:
+    """(groups, batch, positions..., taps..., channels / groups)."""
+    batch, width = x.shape[0], x.shape[1] // groups
+    if groups == 1 or width >= _NARROW_GROUP:
+        return _by_group(_patches(x, window), groups)
+    # With each group an image of its own, a row of taps is one run of memory.
+    patches = _patches(reshape(x, shape=(batch * groups, width, *x.shape[2:])), window)
+    return _by_group(reshape(patches, shape=(*x.shape[:2], *patches.shape[2:])), groups)
 
 
 def _per_channel(w: Node) -> Node:

@@ -24,6 +24,8 @@ from singa_like.ops.movement import full, iota, reshape
 from singa_like.ops.reduction import max_, min_, positions_among
 
 _LONGEST_NARROW_SUM = 512
+# For each index that NumPy follows.
+_ROW_WORK = 24
 
 
 class Take(Pointwise):
@@ -39,7 +41,7 @@ class Take(Pointwise):
         return table[_clamped(rows, len(table)), ...]
 
     def work(self, node: Node) -> int:
-        return node.size
+        return node.size + _ROW_WORK * node.args[1].size
 
     def gradient(self, dy: Node, y: Node, table: Node, rows: Node) -> Gradients:
         return [add_rows(full(0, table.shape, dy.dtype), rows, dy)]
@@ -56,6 +58,9 @@ class Scatter(Structured):
     def __init__(self, name: str, combine: str | None) -> None:
         super().__init__(name)
         self.combine = combine
+
+    def work(self, node: Node) -> int:
+        return node.size + _ROW_WORK * node.args[2].size
 
     def infer(self, table: TensorType, rows: TensorType, updates: TensorType) -> TensorType:
         require_same_dtype(table, updates)

@@ -11,6 +11,8 @@ from singa_like.ops.base import Gradients, Structured, require_kind
 from singa_like.ops.elementwise import Elementwise, add, equal, maximum, minimum, to, where
 from singa_like.ops.movement import broadcast, iota
 
+_LOOP_START = 32
+
 
 class Reduce(Structured):
     def __init__(self, name: str, combine: Elementwise) -> None:
@@ -20,6 +22,11 @@ class Reduce(Structured):
     def infer(self, x: TensorType, *, axes: Shape) -> TensorType:
         shape = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
         return TensorType(shape, x.dtype)
+
+    def work(self, node: Node) -> int:
+        """NumPy starts its inner loop anew for each run of the last axis."""
+        x = node.args[0]
+        return 3 * x.size + _LOOP_START * math.prod(x.shape[:-1])
 
 
 class Sum(Reduce):
@@ -65,6 +72,8 @@ class ArgExtreme(Op):
 
 class CumulativeSum(Structured):
     """From the end if `reverse`. Floats are added up in float64."""
+
+    cost = 12
 
     def infer(self, x: TensorType, *, axis: int, reverse: bool) -> TensorType:
         require_kind(x, "iuf")

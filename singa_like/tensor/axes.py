@@ -27,6 +27,8 @@ def checked_axes(name: str, x: TensorBase, axes: Axes, rank: int | None = None) 
 
 
 def checked_axis(name: str, x: TensorBase, axis: int) -> int:
+    if type(axis) is int and isinstance(x, TensorBase) and -(rank := len(x.shape)) <= axis < rank:
+        return axis % rank
     return checked_axes(name, x, (axis,))[0]
 
 
@@ -35,7 +37,10 @@ def reshaped(x: T, shape: Shape) -> T:
 
 
 def reduce(op: Op, x: T, axes: Axes, keepdims: bool, **attrs: float) -> T:
-    reduced = tuple(sorted(checked_axes(op.name, x, axes)))
+    if type(axes) is int:
+        reduced: Shape = (checked_axis(op.name, x, axes),)
+    else:
+        reduced = tuple(sorted(checked_axes(op.name, x, axes)))
     result = apply(op, x, others=None, axes=reduced, **attrs)
     if keepdims:
         return result

@@ -126,12 +126,12 @@ T = TypeVar("T", bound=TensorBase)
 def apply(op: Op, *operands: T, others: list[T] | None = None, **attrs: Any) -> T:
     """The first result of `op`. Any further ones, which have no history, are added to `others`."""
     first = operand = operands[0]
-    key: list[Any] = [op, *attrs.items()] if attrs else [op]
+    key: tuple[Any, ...] = (op, *attrs.items()) if attrs else (op,)
     values, tracked = [], False
     try:
         device = first.device
         for operand in operands:
-            key.append(operand._type)
+            key += (operand._type,)
             values.append(operand._value)
             if operand.requires_grad:
                 tracked = True
@@ -139,10 +139,10 @@ def apply(op: Op, *operands: T, others: list[T] | None = None, **attrs: Any) -> 
                 raise ValueError(f"{op.name}: the operands are on {device} and on {operand.device}")
     except AttributeError:
         raise TypeError(f"{op.name}: expected a Tensor, not {type(operand).__name__}") from None
-    signature = known.get(tuple(key))
+    signature = known.get(key)
     if signature is None:
         types = tuple(operand._type for operand in operands)
-        signature = remember(tuple(key), Signature(op, types, attrs))
+        signature = remember(key, Signature(op, types, attrs))
     results = device.execute(signature, values)
     result = first._wrap(results[0], signature.types[0], device)
     if others is not None:

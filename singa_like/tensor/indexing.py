@@ -38,8 +38,10 @@ class Selection(Generic[T]):
         self._axis = 0
         for item in self._completed(items):
             self._add(item)
+        self.cut_shape += x.shape[self._axis :]
         try:
-            self.chosen = broadcast_shapes((), *(array.shape for array in self.arrays.values()))
+            shapes = [array.shape for array in self.arrays.values()]
+            self.chosen = broadcast_shapes(*shapes) if shapes else ()
         except ValueError as error:
             raise IndexError(f"indexing {x._type}: the index arrays' {error}") from None
 
@@ -79,15 +81,16 @@ class Selection(Generic[T]):
         return min(self.arrays, default=0) if self._are_adjacent else 0
 
     def _completed(self, items: list[Any]) -> list[Any]:
-        """With full slices in place of the ellipsis, or at the end."""
-        rank = len(self.x.shape)
-        given = sum(_axes_taken(item) for item in items)
-        ellipses = [n for n, item in enumerate(items) if item is ...] or [len(items)]
+        """With full slices in place of the ellipsis."""
+        rank, given = len(self.x.shape), sum(map(_axes_taken, items))
+        ellipses = [n for n, item in enumerate(items) if item is ...]
         if len(ellipses) > 1:
             raise IndexError("an index can have only one ellipsis")
         if given > rank:
             raise IndexError(f"indexing {self.x._type}: {given} indices for {rank} axes")
-        return [*items[: ellipses[0]], *[slice(None)] * (rank - given), *items[ellipses[0] + 1 :]]
+        for place in ellipses:
+            items[place : place + 1] = [slice(None)] * (rank - given)
+        return items
 
     def _add(self, item: Any) -> None:
         if item is None:
@@ -97,7 +100,6 @@ class Selection(Generic[T]):
             self._add_mask(item)
             return
         axis, extent = self._axis, self.x.shape[self._axis]
-        subject = f"indexing {self.x._type}: the index along axis {axis}"
         self._axis += 1
         if isinstance(item, slice):
             taken = range(*item.indices(extent))
@@ -106,18 +108,23 @@ class Selection(Generic[T]):
                 self.ranges.append(_Range(axis, lowest, len(taken), taken.step if taken[1:] else 1))
             self.cut_shape.append(len(taken))
         elif isinstance(item, TensorBase):
-            self._add_array(checked_indices(item, -extent, extent, subject), extent)  # type: ignore[arg-type]
+            self._add_array(checked_indices(item, -extent, extent, self._subject(axis)), extent)  # type: ignore[arg-type]
         else:
             ends = (
                 [item] if isinstance(item, int) else [item.min(), item.max()] if item.size else []
             )
             for index in ends:
                 if not -extent <= index < extent:
-                    raise IndexError(f"{subject} is {index}, outside [{-extent}, {extent})")
+                    raise IndexError(
+                        f"{self._subject(axis)} is {index}, outside [{-extent}, {extent})"
+                    )
             if isinstance(item, int):
                 self.ranges.append(_Range(axis, item % extent, 1, 1))
             else:
                 self._add_array(self.x._from_array(item.astype(INT64)), extent)
+
+    def _subject(self, axis: int) -> str:
+        return f"indexing {self.x._type}: the index along axis {axis}"
 
     def _add_mask(self, mask: Any) -> None:
         covered = self.x.shape[self._axis : self._axis + mask.ndim]
@@ -185,7 +192,7 @@ def repeated(x: T, repeats: int | Sequence[int], axis: int | None) -> T:
 
 
 def _parsed(item: Any) -> Any:
-    if _is_slicing(item):
+    if type(item) is int or _is_slicing(item):
         return item
     if isinstance(item, TensorBase):
         # A mask decides the result's shape, so its value is needed now.

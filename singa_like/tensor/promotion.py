@@ -1,5 +1,7 @@
 """Brings numbers, arrays and Tensors to one dtype, so that float64 never appears unasked."""
 
+import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -46,7 +48,7 @@ def floating(x: T) -> T:
 
 
 def summable(x: T) -> T:
-    return cast(x, {"f": x.dtype, "u": UINT64}.get(x._type.kind, INT64))
+    return x if x._type.kind == "f" else cast(x, UINT64 if x._type.kind == "u" else INT64)
 
 
 def widened(x: T) -> T:
@@ -62,12 +64,16 @@ def require_tensor(*operands: object) -> None:
 
 def scalar(value: float, dtype: DType, beside: T) -> T:
     """A run-time input of the plan, so that a new value needs no new plan."""
+    of, limit = _scalar_type(dtype)
+    array = beside.device.array(value, (), dtype) if abs(value) > limit else np.array(value, dtype)
+    return beside._wrap(array, of, beside.device)
+
+
+@functools.cache
+def _scalar_type(dtype: DType) -> tuple[TensorType, float]:
+    """Also the size from which NumPy would warn of a float's overflow."""
     limit = 65504 if dtype == FLOAT16 else 3e38
-    if -limit < value < limit or kind_of(dtype) != "f":
-        array = np.array(value, dtype)
-    else:
-        array = beside.device.array(value, (), dtype)
-    return beside._wrap(array, TensorType((), dtype), beside.device)
+    return TensorType((), dtype), limit if kind_of(dtype) == "f" else math.inf
 
 
 def beside(value: Any, other: T) -> T:
@@ -95,9 +101,21 @@ def beside(value: Any, other: T) -> T:
 
 def promoted(*operands: Any) -> Sequence[Any]:
     """The operands, at least one of them a Tensor, as Tensors of their common dtype."""
-    dtypes = {x._type.dtype if isinstance(x, TensorBase) else None for x in operands}
-    if len(dtypes) == 1 and None not in dtypes:
-        return operands
+    if isinstance(first := operands[0], TensorBase):
+        dtype, alike = first._type.dtype, []
+        for x in operands:
+            if type(x) in (float, int) and first._type.kind == "f":
+                alike.append(scalar(x, dtype, first))
+            elif isinstance(x, TensorBase) and x._type.dtype is dtype:
+                alike.append(x)
+            else:
+                break
+        else:
+            return alike
+    return _converted(operands)
+
+
+def _converted(operands: Sequence[Any]) -> Sequence[Any]:
     first = next((x for x in operands if isinstance(x, TensorBase)), operands[0])
     require_tensor(first)
     tensors = [beside(x, first) for x in operands]
@@ -121,13 +139,17 @@ def compare(op: Op, a: Any, b: Any) -> Any:
 
 
 def divide(a: Any, b: Any) -> Any:
-    if not any(isinstance(x, TensorBase) and x._type.kind == "f" for x in (a, b)):
+    if not (_is_floating(a) or _is_floating(b)):
         a, b = (floating(x) if isinstance(x, TensorBase) else x for x in (a, b))
     return binary(elementwise.div, a, b)
 
 
+def _is_floating(x: Any) -> bool:
+    return isinstance(x, TensorBase) and x._type.kind == "f"
+
+
 def power(a: Any, b: Any) -> Any:
-    if isinstance(a, TensorBase) and a._type.kind == "f" and isinstance(b, int | float):
+    if _is_floating(a) and isinstance(b, int | float):
         if b in _SMALL_POWERS:
             return apply(_SMALL_POWERS[b], a)
         if b == 3:
