@@ -15,6 +15,8 @@ CONTENDERS = {
     "eager": ("singa_like", "eager"),
     "torch": ("torch", "eager"),
 }
+# Otherwise PyTorch would spend most of a large operation on the page faults of its result.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 PASSES = ("forward", "backward")
 SETTINGS = list(itertools.product(COPIES, PASSES))
 
@@ -32,7 +34,10 @@ def measure(names: list[str], rounds: int) -> list[Timing]:
     jobs = [(name, *setting) for name in names for setting in SETTINGS]
     times = defaultdict(list)
     with Session() as session:
-        workers = {who: session.start("single_ops", *how) for who, how in CONTENDERS.items()}
+        workers = {
+            who: session.start("single_ops", *how, **KEEP_FREED_MEMORY)
+            for who, how in CONTENDERS.items()
+        }
         for _ in range(rounds):
             answers = {who: worker.ask(jobs) for who, worker in workers.items()}
             for who, answer in answers.items():

@@ -19,7 +19,7 @@ class Session(ExitStack):
     def new_cache(self) -> str:
         return self.enter_context(tempfile.TemporaryDirectory())
 
-    def start(self, *arguments: str, cache: str | None = None) -> "Worker":
+    def start(self, *arguments: str, cache: str | None = None, **variables: str) -> "Worker":
         cache = cache or self.new_cache()
         environment = os.environ | {"SINGA_LIKE_CACHE_DIR": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
         time.sleep(SETTLE_SECONDS)
@@ -29,7 +29,7 @@ class Session(ExitStack):
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env=environment,
+            env=environment | variables,
         )
         return Worker(self.enter_context(process), started)
 

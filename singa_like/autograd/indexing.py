@@ -8,7 +8,8 @@ import numpy as np
 
 from singa_like.autograd.functions import where
 from singa_like.ir.types import INT64
-from singa_like.ops.indexing import put_along, take, take_along
+from singa_like.ops.along import add_along, set_along, take_along
+from singa_like.ops.indexing import take
 from singa_like.ops.movement import broadcast
 from singa_like.tensor import Tensor
 from singa_like.tensor.axes import checked_axes, checked_axis, reshaped
@@ -92,4 +93,4 @@ def _scatter(name: str, x: Tensor, indices: Any, updates: Any, axis: int, *, add
         raise ValueError(
             f"{name}: the updates are {updates._type}, and the indices {indices._type}"
         )
-    return apply(put_along, x, indices, updates, axis=axis, adds=adds)
+    return apply(add_along if adds else set_along, x, indices, updates, axis=axis)

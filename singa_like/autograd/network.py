@@ -1,5 +1,6 @@
 """The functions behind the dense, normalising, attending and recurrent layers."""
 
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -56,7 +57,7 @@ def batch_norm(
 def layer_norm(x: Tensor, scale: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
     """Over the last axis."""
     x, *weights = _with_weights("layer_norm", x, -1, scale, bias)
-    return apply(normalization.layer_norm, x, *weights, count=1, eps=eps)
+    return apply(normalization.layer_norm, x, *weights, eps=eps)
 
 
 def rms_norm(x: Tensor, scale: Tensor, eps: float = 1e-5) -> Tensor:
@@ -66,15 +67,8 @@ def rms_norm(x: Tensor, scale: Tensor, eps: float = 1e-5) -> Tensor:
 
 def group_norm(x: Tensor, groups: int, scale: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
     """Over each of `groups` runs of channels, in each of (batch, channels, spatial...) images."""
-    x, *weights = _with_weights("group_norm", x, 1, scale, bias)
-    batch, channels, *image = x.shape
-    if groups < 1 or channels % groups:
-        raise ValueError(f"group_norm({x._type}): {groups} groups do not divide the channels")
-    split = (groups, channels // groups)
-    weights = [weight.reshape((*split, *[1] * len(image))) for weight in weights]
-    grouped = x.reshape((batch, *split, *image))
-    y = apply(normalization.layer_norm, grouped, *weights, count=1 + len(image), eps=eps)
-    return y.reshape(x.shape)
+    operands = _with_weights("group_norm", x, 1, scale, bias)
+    return apply(normalization.group_norm, *operands, groups=operator.index(groups), eps=eps)
 
 
 def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from singa_like import tensor
-from singa_like.autograd.indexing import gather
 from singa_like.ir.types import INT64, as_integers, as_shape, broadcast_shapes, ceil_div
 from singa_like.ops import movement
+from singa_like.ops.padding import pad_with_copies
 from singa_like.tensor import Tensor
 from singa_like.tensor.axes import Axes, checked_axes, checked_axis, reshaped
 from singa_like.tensor.base import apply
@@ -151,19 +151,14 @@ def pad(x: Tensor, mode: str, pads: Sequence[int], constant: float = 0) -> Tenso
     if any(map(int.__gt__, starts, ends)):
         raise ValueError(f"pad({x._type}): pads {pads} crop more than there is")
     widths = tuple((max(pads[axis], 0), max(pads[rank + axis], 0)) for axis in range(rank))
-    x = slice(x, starts, ends)
+    x = slice(x, starts, ends) if min(pads, default=-1) < 0 else x
     if mode == "constant" or max(pads, default=0) <= 0:
         given = as_array(constant)
         if given.size != 1:
             raise ValueError(f"pad({x._type}): the constant must be one number, not {given.size}")
         fill = x.device.array(given.item(), (), x.dtype).item()
         return apply(movement.pad, x, widths=widths, fill=fill) if rank else x
-    for axis, (extent, width) in enumerate(zip(x.shape, widths, strict=True)):
-        if max(width) and not extent:
-            raise ValueError(f"pad({x._type}): axis {axis} has no elements to {mode}")
-        if max(width):
-            x = gather(x, axis, np.pad(np.arange(extent), width, mode))  # type: ignore[call-overload]
-    return x
+    return apply(pad_with_copies, x, widths=widths, mode=mode)
 
 
 def depth_to_space(x: Tensor, blocksize: int, mode: str = "DCR") -> Tensor:

@@ -13,7 +13,7 @@ from singa_like.ir.index import AXIS, VALUE, Index, axes, axis, flatten
 from singa_like.ir.kernel import Body, Buffer, Nest, Store, axes_used
 from singa_like.ir.types import Shape, TensorType, axis_order, dense_strides, is_dense
 from singa_like.ops.base import Coordinates, Pointwise, View
-from singa_like.ops.indexing import Scatter, safe_row
+from singa_like.ops.indexing import Scatter
 from singa_like.ops.movement import (
     WriteSlice,
     concatenate,
@@ -280,12 +280,10 @@ class Lowering:
         return result
 
     def _scatter(self, node: Node, op: Scatter) -> Placement:
-        table, rows, updates = node.args
-        result = self._to_update(node)
-        nest = self.nest(updates.shape)
-        row = safe_row(nest, nest.read(rows, nest.at[: rows.ndim]), table.shape[0])
-        nest.store(result, (row, *nest.at[rows.ndim :]), nest.read(updates, nest.at), op.combine)
-        nest.finish(op.name, reduced=range(rows.ndim), scatters=True)
+        result, nest = self._to_update(node), self.nest(node.args[2].shape)
+        place, reduced = op.place(nest, node, nest.at)
+        nest.store(result, place, nest.read(node.args[2], nest.at), op.combine)
+        nest.finish(op.name, reduced=reduced, scatters=True)
         return result
 
     def _write_slice(self, node: Node) -> Placement:

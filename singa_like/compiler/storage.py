@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from singa_like.ir.graph import Graph, Node
+from singa_like.ops.along import take_along
 from singa_like.ops.base import Pointwise, View
 from singa_like.ops.elementwise import Elementwise
 from singa_like.ops.indexing import take
@@ -79,7 +80,7 @@ def _sharing(
 
 
 def _repeats(user: Node, operand: Node) -> bool:
-    spreads = isinstance(user.op, Elementwise) or user.op in (broadcast, take)
+    spreads = isinstance(user.op, Elementwise) or user.op in (broadcast, take, take_along)
     return spreads and user.size >= 2 * operand.size
 
 

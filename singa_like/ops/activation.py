@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from singa_like.ir.graph import Node
+from singa_like.ir.graph import Node, Op
 from singa_like.ir.types import FLOAT64
 from singa_like.ops.analytic import expm1, log1p, series
 from singa_like.ops.base import Composite, Gradients
@@ -18,11 +18,10 @@ from singa_like.ops.elementwise import (
     maximum,
     minimum,
     multiply_add,
-    not_equal,
     square,
     where,
 )
-from singa_like.ops.movement import full
+from singa_like.ops.movement import full, unbroadcast
 
 # A minimax fit, within 5e-9 of the normal distribution's tail.
 _NORMAL_TAIL = (0.117809168, 0.042112007, 0.333930995, -0.330991818, 0.451997751, -0.114858099)
@@ -103,9 +102,23 @@ def hardsigmoid(x: Node, alpha: Node, gamma: Node) -> Node:
     return minimum(relu(x * alpha + gamma), 1)
 
 
-@Composite
-def clip(x: Node, *limits: Node, has_min: bool, has_max: bool) -> Node:
-    """A limit that is NaN gives NaN."""
-    low, high = (limits[0], limits[-1]) if limits else (x, x)
-    x = where((x < low) | not_equal(low, low), low, x) if has_min else x
-    return where((x > high) | not_equal(high, high), high, x) if has_max else x
+class Clip(Op):
+    """The gradient at a limit goes to `x`."""
+
+    def expand(self, x: Node, *limits: Node, has_min: bool, has_max: bool) -> Node:
+        x = maximum(x, limits[0]) if has_min else x
+        return minimum(x, limits[-1]) if has_max else x
+
+    def gradient(
+        self, dy: Node, y: Node, x: Node, *limits: Node, has_min: bool, has_max: bool
+    ) -> Gradients:
+        by_limit = []
+        if has_max:
+            is_above = (maximum(x, limits[0]) if has_min else x) > limits[-1]
+            by_limit, dy = [where(is_above, dy, 0)], where(is_above, 0, dy)
+        if has_min:
+            by_limit, dy = [where(x < limits[0], dy, 0), *by_limit], where(x < limits[0], 0, dy)
+        return [unbroadcast(d, z.shape) for d, z in zip((dy, *by_limit), (x, *limits), strict=True)]
+
+
+clip = Clip("clip")

@@ -4,13 +4,14 @@ Negative indices count from the end. Kernels clamp what is still out of range, s
 foreign memory; `out_of_range` is what turns such an index into an error.
 """
 
+from typing import Any
+
 import numpy as np
 
 from singa_like.ir.graph import Node, Op
 from singa_like.ir.index import VALUE, Index
-from singa_like.ir.types import BOOL, FLOAT32, FLOAT64, INT64, Array, TensorType, dense_strides
+from singa_like.ir.types import BOOL, FLOAT32, FLOAT64, INT64, Array, Shape, TensorType
 from singa_like.ops.base import (
-    Composite,
     Coordinates,
     Gradients,
     Pointwise,
@@ -21,11 +22,11 @@ from singa_like.ops.base import (
 )
 from singa_like.ops.elementwise import equal, to, where
 from singa_like.ops.movement import full, iota, reshape
-from singa_like.ops.reduction import max_, min_, positions_among
+from singa_like.ops.reduction import max_, min_
 
-_LONGEST_NARROW_SUM = 512
+LONGEST_NARROW_SUM = 512
 # For each index that NumPy follows.
-_ROW_WORK = 24
+ROW_WORK = 24
 
 
 class Take(Pointwise):
@@ -38,10 +39,10 @@ class Take(Pointwise):
         return TensorType(rows.shape + table.shape[1:], table.dtype)
 
     def reference(self, table: Array, rows: Array) -> Array:
-        return table[_clamped(rows, len(table)), ...]
+        return table[clamped(rows, len(table)), ...]
 
     def work(self, node: Node) -> int:
-        return node.size + _ROW_WORK * node.args[1].size
+        return node.size + ROW_WORK * node.args[1].size
 
     def gradient(self, dy: Node, y: Node, table: Node, rows: Node) -> Gradients:
         return [add_rows(full(0, table.shape, dy.dtype), rows, dy)]
@@ -60,23 +61,32 @@ class Scatter(Structured):
         self.combine = combine
 
     def work(self, node: Node) -> int:
-        return node.size + _ROW_WORK * node.args[2].size
+        return node.size + ROW_WORK * node.args[2].size
 
     def infer(self, table: TensorType, rows: TensorType, updates: TensorType) -> TensorType:
         require_same_dtype(table, updates)
         require_shape("the updates", updates, rows.shape + table.shape[1:])
         return table
 
-    def reference(self, table: Array, rows: Array, updates: Array) -> Array:
-        result = np.array(table)
+    def key(self, table: Array, rows: Array, **attrs: int) -> Any:
+        return clamped(rows, len(table))
+
+    def place(self, reader: Reader, node: Node, at: Coordinates) -> tuple[Coordinates, Shape]:
+        """Where the update `at` goes, and the axes along which updates may go to one place."""
+        table, rows, _ = node.args
+        row = safe_row(reader, reader.read(rows, at[: rows.ndim]), table.shape[0])
+        return (row, *at[rows.ndim :]), tuple(range(rows.ndim))
+
+    def reference(self, table: Array, rows: Array, updates: Array, **attrs: int) -> Array:
+        result, key = np.array(table), self.key(table, rows, **attrs)
         if self.combine:
-            np.add.at(result, _clamped(rows, len(table)), updates)
+            np.add.at(result, key, updates)
         else:
-            result[_clamped(rows, len(table))] = updates
+            result[key] = updates
         return result
 
-    def gradient(self, dy: Node, y: Node, table: Node, rows: Node, updates: Node) -> Gradients:
-        return [dy, None, take(dy, rows)]
+    def gradient(self, dy: Node, y: Node, *operands: Any, **attrs: Any) -> Gradients:
+        return [dy, None, take(dy, operands[1])]
 
 
 class SetRows(Scatter):
@@ -94,7 +104,7 @@ class AddRows(Op):
     """`table[rows] += updates`, unbuffered. Many updates of one row are summed in float64."""
 
     def expand(self, table: Node, rows: Node, updates: Node) -> Node:
-        if table.dtype != FLOAT32 or rows.size <= _LONGEST_NARROW_SUM:
+        if table.dtype != FLOAT32 or rows.size <= LONGEST_NARROW_SUM:
             return scatter_add(table, rows, updates)
         wide = to(updates, FLOAT64)
         if table.size <= 2 * updates.size:
@@ -112,36 +122,16 @@ class AddRows(Op):
 class OutOfRange(Op):
     """An element of `indices` outside `[low, high)`, or 0. The range must hold 0."""
 
+    def reference(self, indices: Array, *, low: int, high: int) -> Any:
+        least, most = indices.min(), indices.max()
+        return most if most >= high else least if least < low else np.int64(0)
+
     def expand(self, indices: Node, *, low: int, high: int) -> Node:
         every = tuple(range(indices.ndim))
         least, most = min_(indices, axes=every), max_(indices, axes=every)
         return reshape(where(most >= high, most, where(least < low, least, 0)), shape=())
 
 
-class TakeAlong(Op):
-    """NumPy's `take_along_axis`, for `indices` that are longer than `x` only along `axis`."""
-
-    def expand(self, x: Node, indices: Node, *, axis: int, distinct: bool) -> Node:
-        return take(reshape(x, shape=(x.size,)), _positions(x, indices, axis))
-
-    def gradient(
-        self, dy: Node, y: Node, x: Node, indices: Node, *, axis: int, distinct: bool
-    ) -> Gradients:
-        return [put_along(full(0, x.shape, x.dtype), indices, dy, axis=axis, adds=not distinct)]
-
-
-@Composite
-def put_along(x: Node, indices: Node, updates: Node, *, axis: int, adds: bool) -> Node:
-    """The counterpart of `take_along`."""
-    positions, flat = _positions(x, indices, axis), reshape(x, shape=(x.size,))
-    if not adds:
-        put: Op = set_rows
-    else:  # Only updates that lie along the axis can meet.
-        put = scatter_add if indices.shape[axis] <= _LONGEST_NARROW_SUM else add_rows
-    return reshape(put(flat, positions, updates), shape=x.shape)
-
-
-take_along = TakeAlong("take_along")
 take = Take("take")
 scatter_add = Scatter("scatter_add", "add")
 add_rows = AddRows("add_rows")
@@ -158,23 +148,10 @@ def safe_row(reader: Reader, row: int, count: int) -> Index:
     return Index.of(VALUE, body.apply("minimum", body.apply("maximum", row, zero), last), count - 1)
 
 
-def _positions(x: Node, indices: Node, axis: int) -> Node:
-    """The row-major positions in `x` of the elements that `indices` name along `axis`."""
-    others = [pair for n, pair in enumerate(zip(indices.shape, x.shape, strict=False)) if n != axis]
-    if indices.ndim != x.ndim or any(taken > extent for taken, extent in others):
-        raise ValueError(f"the indices must have the input's axes, and only axis {axis} longer")
-    strides = dense_strides(x.shape)
-    positions = where(indices < 0, indices + x.shape[axis], indices) * strides[axis]
-    for other in range(x.ndim):
-        if other != axis:
-            positions = positions + positions_among(indices.shape, (other,)) * strides[other]
-    return positions
-
-
 def _last_turns(rows: Node, count: int) -> Node:
     """For each of `rows`, the position of the last that names the same row."""
     return take(set_rows(full(0, (count,), INT64), rows, iota(shape=rows.shape)), rows)
 
 
-def _clamped(rows: Array, count: int) -> Array:
-    return np.asarray(np.clip(rows, -count, count - 1))
+def clamped(rows: Array, count: int) -> Array:
+    return np.asarray(np.minimum(np.maximum(rows, -count), count - 1))

@@ -35,33 +35,49 @@ class LogSoftmax(Op):
 
 
 class LayerNorm(Op):
-    """Over the last `count` axes, with a scale and a bias that broadcast.
+    """Over the last axis. Gives the result, the mean and the reciprocal standard deviation."""
 
-    Gives the result, the mean and the reciprocal standard deviation.
-    """
-
-    def expand(
-        self, x: Node, scale: Node, bias: Node, *, count: int, eps: float
-    ) -> tuple[Node, ...]:
-        require_kind(x.type, "f")
-        axes = tuple(range(x.ndim - count, x.ndim))
-        centre = mean(x, axes=axes)
-        centred = x - centre
-        inverse_spread = 1 / sqrt(mean(centred * centred, axes=axes) + eps)
-        return centred * inverse_spread * scale + bias, centre, inverse_spread
+    def expand(self, x: Node, scale: Node, bias: Node, *, eps: float) -> tuple[Node, ...]:
+        unit, *statistics = _standardised(x, (x.ndim - 1,), eps)
+        return unit * scale + bias, *statistics
 
     def gradient(
-        self, dy: Node, y: Node, x: Node, scale: Node, bias: Node, *, count: int, eps: float
+        self, dy: Node, y: Node, x: Node, scale: Node, bias: Node, *, eps: float
     ) -> Gradients:
         _, centre, inverse_spread = y.results()
-        axes = tuple(range(x.ndim - count, x.ndim))
+        last = (x.ndim - 1,)
         unit, scaled = (x - centre) * inverse_spread, dy * scale
-        dx = scaled - mean(scaled, axes=axes) - unit * mean(scaled * unit, axes=axes)
+        dx = scaled - mean(scaled, axes=last) - unit * mean(scaled * unit, axes=last)
         return [
             dx * inverse_spread,
             unbroadcast(dy * unit, scale.shape),
             unbroadcast(dy, bias.shape),
         ]
+
+
+class GroupNorm(Op):
+    """As `LayerNorm`, over each of `groups` runs of channels in each image."""
+
+    def expand(
+        self, x: Node, scale: Node, bias: Node, *, groups: int, eps: float
+    ) -> tuple[Node, ...]:
+        if groups < 1 or x.shape[1] % groups:
+            raise ValueError(f"{groups} groups do not divide the channels")
+        unit, *statistics = _standardised(_grouped(x, groups), tuple(range(2, x.ndim + 1)), eps)
+        y = unit * _by_group(scale, unit) + _by_group(bias, unit)
+        return reshape(y, shape=x.shape), *statistics
+
+    def gradient(
+        self, dy: Node, y: Node, x: Node, scale: Node, bias: Node, *, groups: int, eps: float
+    ) -> Gradients:
+        _, centre, inverse_spread = y.results()
+        dy, unit = _grouped(dy, groups), (_grouped(x, groups) - centre) * inverse_spread
+        gain, count = _by_group(scale, unit) * inverse_spread, max(math.prod(unit.shape[2:]), 1)
+        # Every other sum follows from those over each channel of each image.
+        sums = [sum_(each, axes=tuple(range(3, unit.ndim))) for each in (dy * unit, dy)]
+        slope, level = (sum_(each * gain, axes=(2,)) / count for each in sums)
+        dx = reshape(dy * gain - unit * slope - level, shape=x.shape)
+        return [dx, *(reshape(sum_(each, axes=(0,)), shape=scale.shape) for each in sums)]
 
 
 class RootMeanSquareNorm(Op):
@@ -142,9 +158,26 @@ class FixedBatchNorm(Op):
 softmax = Softmax("softmax")
 log_softmax = LogSoftmax("log_softmax")
 layer_norm = LayerNorm("layer_norm")
+group_norm = GroupNorm("group_norm")
 rms_norm = RootMeanSquareNorm("rms_norm")
 batch_norm = BatchNorm("batch_norm")
 fixed_batch_norm = FixedBatchNorm("fixed_batch_norm")
+
+
+def _standardised(x: Node, axes: Shape, eps: float) -> tuple[Node, Node, Node]:
+    require_kind(x.type, "f")
+    centre = mean(x, axes=axes)
+    centred = x - centre
+    inverse_spread = 1 / sqrt(mean(centred * centred, axes=axes) + eps)
+    return centred * inverse_spread, centre, inverse_spread
+
+
+def _grouped(x: Node, groups: int) -> Node:
+    return reshape(x, shape=(x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+
+
+def _by_group(weights: Node, grouped: Node) -> Node:
+    return reshape(weights, shape=(*grouped.shape[1:3], *[1] * (grouped.ndim - 3)))
 
 
 def _check_channels(x: Node, *per_channel: Node) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from singa_like.ir.graph import Node, Op
 from singa_like.ir.types import INT32, INT64, UINT32, UINT64, Array, TensorType, ceil_div, round_up
+from singa_like.ops.along import take_along
 from singa_like.ops.base import Composite
 from singa_like.ops.elementwise import (
     bitcast,
@@ -16,7 +17,6 @@ from singa_like.ops.elementwise import (
     truncated_mod,
     where,
 )
-from singa_like.ops.indexing import take_along
 from singa_like.ops.movement import iota, move_axis, pad, reshape, row_major
 from singa_like.ops.reduction import min_
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from singa_like.ops import elementwise, movement, normalization, reduction, sorting
-from singa_like.ops.indexing import take_along
+from singa_like.ops.along import take_along
 from singa_like.tensor.axes import Axes, checked_axes, checked_axis, reshaped
 from singa_like.tensor.base import apply
 from singa_like.tensor.elementwise import into

@@ -77,7 +77,10 @@ class _Scheduler:
         self.costs = [
             Op.by_name[s.op].cost if s.args and not s.index else 0 for s in self.nest.body
         ]
-        candidates = self.kept if self.nest.scatters else range(len(self.extents))
+        candidates = list(range(len(self.extents)))
+        if self.nest.scatters:
+            target_index = self.nest.stores[0].index
+            candidates = [a for a in self.kept if stride_along(target_index, a, self.used) == 1]
         self.vector = min(reversed(candidates), key=self.cycles, default=None)
         self.across, self.transposed = self.transposition(self.vector)
 
@@ -130,7 +133,10 @@ class _Scheduler:
     def shared_loops(self, *, partial: bool) -> list[int]:
         """The leading loops that are all kept, or else all reduced."""
         split: list[int] = []
-        for axis in [] if self.nest.scatters else sorted(self.reduced) if partial else self.kept:
+        loops = sorted(self.reduced) if partial else self.kept
+        if self.nest.scatters:
+            loops = [axis for axis in loops if axis < min(self.reduced, default=0)]
+        for axis in loops:
             if self.turns(split) >= _ENOUGH_UNITS or (partial and split and split[-1] != axis - 1):
                 break
             if axis == self.vector and split and self.extents[axis] < 64 * self.lanes:
@@ -211,7 +217,7 @@ class _Scheduler:
         inner = [axis for axis in sorted(self.reduced) if axis not in (*split[:-1], sliding)]
         unrolled: list[int] = []
         if nest.scatters:
-            outer, inner = inner + outer, []
+            outer, inner = sorted(inner + outer), []
         elif partial:  # Separate accumulators hide the latency of each.
             unrolled = self.unrolled_loops(outer, split)
         else:
