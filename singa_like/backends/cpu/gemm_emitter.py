@@ -221,10 +221,7 @@ class _Emitter:
             offsets = [row.left for row in places]
             if code.left_copy_pitch is not None:
                 offsets = [number * code.left_copy_pitch + (row - first) for row in rows]
-            ahead = None
-            if upcoming:  # Each tile fetches another cache line of each of that panel's rows.
-                line = b.least(number, self.lines - 1) * CACHE_LINE
-                ahead = upcoming._replace(pointer=b.address(upcoming.pointer, "i8", line))
+            ahead = upcoming and self.share_to_fetch(upcoming, number)
             turns = self.needed_turns(depth, rows, place.column)
             totals = self.tile(left, offsets, right, ahead, turns, readable)
             out = self.at(self.buffers[OUT], place.out)
@@ -248,6 +245,16 @@ class _Emitter:
         offset = b.select(has_more, b.integer(number * code.panels.right), onward)
         pointer = self.at(self.buffers[RIGHT], offset + cursor.right)
         return _Operand(pointer, (blocked.right, last.right))
+
+    def share_to_fetch(self, upcoming: _Operand, tile: Integer) -> _Operand:
+        """The first tiles each fetch one cache line of each of the panel's rows; the rest idle."""
+        b = self.b
+        is_early = b.compare("icmp slt", b.integer(tile), self.lines)
+        major, minor = (
+            n if n == 0 else b.select(is_early, b.integer(n), 0) for n in upcoming.strides
+        )
+        line = b.least(tile, self.lines - 1) * CACHE_LINE
+        return _Operand(b.address(upcoming.pointer, "i8", line), (major, minor))
 
     def needed_turns(
         self, depth: _DepthBlock, rows: Sequence[Integer], column: Integer
