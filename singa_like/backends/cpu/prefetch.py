@@ -7,6 +7,7 @@ and moves through them by a few bytes for each step of its own work.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from singa_like.backends.cpu.builder import Builder, Value, Variable
@@ -30,8 +31,11 @@ class Range(NamedTuple):
     nbytes: int
 
 
-def plan_ranges(kernel: Kernel) -> list[tuple[int, list[Range]]]:
-    """For each stage, the bytes to advance by in a step, and the ranges to go through."""
+def plan_ranges(kernel: Kernel, per_turn: Callable[[Buffer], int]) -> list[tuple[int, list[Range]]]:
+    """For each stage, the bytes to advance by in a step, and the ranges to go through.
+
+    In a loop, where buffers move by `per_turn`, a thread's next block is its own of the next turn.
+    """
     members, share = kernel.members, kernel.block_units / kernel.units
     first_user: dict[Buffer, int] = {}
     for position, member in enumerate(members):
@@ -53,7 +57,8 @@ def plan_ranges(kernel: Kernel) -> list[tuple[int, list[Range]]]:
                 if taken := min(left, room[position]):
                     room[position] -= taken
                     left -= taken
-                    start = block_bytes - left - taken + block_bytes * (position < 0)
+                    onward = (per_turn(buffer) or block_bytes) if position < 0 else 0
+                    start = block_bytes - left - taken + onward
                     ranges[position].append(Range(buffer, start, taken))
     return [
         (ceil_div(sum(each.nbytes for each in found), max(int(count), 1)), found)

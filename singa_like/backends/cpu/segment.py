@@ -49,7 +49,8 @@ class Segment:
         scratch, scratch_bytes = _plan_scratch(kernel)
         words = [_KERNEL, kernel.units, kernel.task_units, kernel.block_units, kernel.period]
         words += [scratch_bytes, len(kernel.members)]
-        prefetches = zip(kernel.members, plan_ranges(kernel), strict=True)
+        planned = plan_ranges(kernel, lambda buffer: self._addresses[buffer].per_turn)
+        prefetches = zip(kernel.members, planned, strict=True)
         for timer, (member, (stride, ranges)) in enumerate(prefetches, first_timer):
             address, arguments, _ = function(member)
             words += [address, *kernel.ranges[member], len(arguments), len(member.buffers)]
