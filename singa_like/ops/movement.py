@@ -244,7 +244,7 @@ class Concatenate(Structured):
 
 
 class Hint(View):
-    """The identity, with a meaning for the compiler."""
+    """The identity, perhaps with a meaning for the compiler."""
 
     def infer(self, x: TensorType) -> TensorType:
         return x
@@ -269,6 +269,7 @@ set_slice = SetSlice("set_slice")
 write_slice = WriteSlice("write_slice")
 pad = Pad("pad")
 concatenate = Concatenate("concatenate")
+identity = Hint("identity")
 row_major = Hint("row_major")
 """Whatever reads this finds it in memory, in row-major order."""
 afresh = Hint("afresh")

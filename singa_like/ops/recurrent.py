@@ -8,9 +8,17 @@ from singa_like.ir.types import TensorType
 from singa_like.ops.activation import relu, sigmoid
 from singa_like.ops.base import Gradients, require_kind, require_shape
 from singa_like.ops.composite import gradients_through
-from singa_like.ops.elementwise import tanh, where
+from singa_like.ops.elementwise import add, tanh, where
 from singa_like.ops.linalg import contract
-from singa_like.ops.movement import concatenate, full, move_axis, reshape, section, unbroadcast
+from singa_like.ops.movement import (
+    concatenate,
+    full,
+    identity,
+    move_axis,
+    reshape,
+    section,
+    unbroadcast,
+)
 from singa_like.ops.scan import after_last_step, before_each_step, scan
 
 Nodes: TypeAlias = Sequence[Node]
@@ -19,35 +27,40 @@ Nodes: TypeAlias = Sequence[Node]
 class Cell(NamedTuple):
     """The gates' arguments are `x @ Wx + h @ Wh + b`, side by side. The first state is `h`."""
 
-    gates: int
+    activations: Sequence[Op]
+    """One for each argument. Its gradient may use only its result."""
     states: int
     step: Callable[[Nodes, Nodes], Nodes]
-    """From the arguments and the states to the new states."""
+    """From the gates and the states to the new states."""
     splits_last_gate: bool = False
     """Whether that gate takes its two products as two arguments, each with a bias."""
 
     @property
     def arguments(self) -> int:
-        return self.gates + self.splits_last_gate
+        return len(self.activations)
+
+    @property
+    def gates(self) -> int:
+        return self.arguments - self.splits_last_gate
 
 
-def _lstm(arguments: Nodes, states: Nodes) -> Nodes:
-    admit, keep, candidate, emit = arguments
-    memory = sigmoid(keep) * states[1] + sigmoid(admit) * tanh(candidate)
-    return sigmoid(emit) * tanh(memory), memory
+def _lstm(gates: Nodes, states: Nodes) -> Nodes:
+    admit, keep, candidate, emit = gates
+    memory = keep * states[1] + admit * candidate
+    return emit * tanh(memory), memory
 
 
-def _gru(arguments: Nodes, states: Nodes) -> Nodes:
-    reset, keep, from_input, from_state = arguments
-    candidate = tanh(from_input + sigmoid(reset) * from_state)
-    return [candidate + sigmoid(keep) * (states[0] - candidate)]
+def _gru(gates: Nodes, states: Nodes) -> Nodes:
+    reset, keep, from_input, from_state = gates
+    candidate = tanh(from_input + reset * from_state)
+    return [candidate + keep * (states[0] - candidate)]
 
 
 CELLS = {
-    "tanh": Cell(1, 1, lambda arguments, _: [tanh(arguments[0])]),
-    "relu": Cell(1, 1, lambda arguments, _: [relu(arguments[0])]),
-    "lstm": Cell(4, 2, _lstm),
-    "gru": Cell(3, 1, _gru, splits_last_gate=True),
+    "tanh": Cell([tanh], 1, lambda gates, _: gates),
+    "relu": Cell([relu], 1, lambda gates, _: gates),
+    "lstm": Cell([sigmoid, sigmoid, tanh, sigmoid], 2, _lstm),
+    "gru": Cell([sigmoid, sigmoid, identity, identity], 1, _gru, splits_last_gate=True),
 }
 
 
@@ -56,7 +69,7 @@ class Recurrent(Op):
     a bool (steps, batch, 1) that is false where the states are to stay as they are.
 
     The first result is the history of `h`, followed by the last value of any other state. The rest
-    are the other histories and the gates' arguments, from which backward works the gates out again.
+    are the other histories and the gates, for backward.
     Only the product with `Wh` is inside the loop; the others take all the steps at once.
     """
 
@@ -71,9 +84,9 @@ class Recurrent(Op):
         projected = contract(x, wx, batch=0)
         states, (own, *live) = _placeholders(first), _one_step(projected, *mask)
         weights = _placeholders([wh, bias])
-        arguments = _mixed(cell, own, contract(states[0], weights[0], batch=0)) + weights[1]
-        new = _step(cell, _split(arguments, cell.arguments), states, live)
-        body = Graph([*states, own, *live, *weights], [*new, arguments])
+        gates = _gates(cell, own, contract(states[0], weights[0], batch=0), weights[1])
+        new = _step(cell, gates, states, live)
+        body = Graph([*states, own, *live, *weights], [*new, concatenate(*gates, axis=1)])
         hs, *kept = scan(
             *(*first, projected, *mask, wh, bias),
             body=body,
@@ -97,13 +110,13 @@ class Recurrent(Op):
         reverse: bool,
     ) -> Gradients:
         cell, steps = CELLS[kind], x.shape[0]
-        *histories, arguments = section(y, 0, 0, steps + 1), *y.results()[1:]
+        *histories, gates = section(y, 0, 0, steps + 1), *y.results()[1:]
         before = [before_each_step(history, reverse=reverse) for history in histories]
         dhs = section(dy, 0, 0, steps + 1)
         dlast = [after_last_step(dhs, reverse=reverse)]
         dlast += [section(dy, 0, steps + number, 1) for number in range(1, cell.states)]
         dlast = [reshape(d, shape=d.shape[1:]) for d in dlast]
-        sequences = [before_each_step(dhs, reverse=reverse), arguments, *before]
+        sequences = [before_each_step(dhs, reverse=reverse), gates, *before]
         sequences += rest[cell.states :]
         *dhistories, darguments, dproduct = scan(
             *(*dlast, *sequences, wh),
@@ -143,21 +156,27 @@ def _step(cell: Cell, arguments: Nodes, states: Nodes, live: Nodes) -> Nodes:
     return [where(*live, *pair) for pair in zip(new, states, strict=True)] if live else new
 
 
-def _mixed(cell: Cell, from_input: Node, from_state: Node) -> Node:
-    if not cell.splits_last_gate:
-        return from_input + from_state
+def _gates(cell: Cell, from_input: Node, from_state: Node, bias: Node) -> Nodes:
     (*a, last_a), (*b, last_b) = _split(from_input, cell.gates), _split(from_state, cell.gates)
-    return concatenate(*map(Node.__add__, a, b), last_a, last_b, axis=1)
+    last = [last_a, last_b] if cell.splits_last_gate else [last_a + last_b]
+    arguments = map(add, [*map(add, a, b), *last], _split(bias, cell.arguments))
+    return [op(argument) for op, argument in zip(cell.activations, arguments, strict=True)]
 
 
 def _backward_step(cell: Cell, dnew: Nodes, slices: Nodes, wh: TensorType) -> Graph:
     """From the gradients of a step's new states to those of its old ones, arguments and product."""
-    doutput, arguments, *states = slices[: 2 + cell.states]
-    weights, parts = placeholder(wh), _split(arguments, cell.arguments)
-    new = _step(cell, parts, states, slices[2 + cell.states :])
-    found = gradients_through([*parts, *states], dict(zip(new, dnew, strict=True)))
+    doutput, joined, *states = slices[: 2 + cell.states]
+    weights, gates = placeholder(wh), _split(joined, cell.arguments)
+    new = _step(cell, gates, states, slices[2 + cell.states :])
+    found = gradients_through([*gates, *states], dict(zip(new, dnew, strict=True)))
     gradients = [d or full(0, doutput.shape, doutput.dtype) for d in found]
-    dparts, (dh, *dothers) = gradients[: len(parts)], gradients[len(parts) :]
+    dh, *dothers = gradients[len(gates) :]
+    dparts = [
+        part
+        for op, gate, dgate in zip(cell.activations, gates, gradients, strict=False)
+        for part in op.gradient(dgate, gate, gate)
+        if part
+    ]
     dproduct = darguments = concatenate(*dparts, axis=1)
     if cell.splits_last_gate:
         *dshared, _, dlast = _split(darguments, cell.arguments)
@@ -167,8 +186,8 @@ def _backward_step(cell: Cell, dnew: Nodes, slices: Nodes, wh: TensorType) -> Gr
 
 
 def _split(x: Node, count: int) -> Nodes:
-    width = x.shape[1] // count
-    return [section(x, 1, number * width, width) for number in range(count)]
+    width = x.shape[-1] // count
+    return [section(x, x.ndim - 1, number * width, width) for number in range(count)]
 
 
 def _placeholders(nodes: Nodes) -> Nodes:

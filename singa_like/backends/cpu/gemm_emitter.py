@@ -6,7 +6,7 @@ Each row of the tile has a pointer of its own, so the left operand may be any st
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple, TypeAlias
 
@@ -20,6 +20,8 @@ from singa_like.ir.types import DType, ceil_div
 from singa_like.ops.linalg import Triangle
 
 LEFT, RIGHT, OUT, LEFT_COPY, RIGHT_COPY = range(5)
+
+_FRACTION_BITS = 16
 
 Masks: TypeAlias = Sequence[Value | None]
 
@@ -97,6 +99,24 @@ class _Operand(NamedTuple):
 
     pointer: Value
     strides: tuple[Integer, Integer]
+
+
+class _Step(NamedTuple):
+    """The turns of the two innermost depth loops."""
+
+    major: Integer
+    minor: Integer
+
+    def offset(self, operand: _Operand) -> Integer:
+        return self.major * operand.strides[0] + self.minor * operand.strides[1]
+
+
+class _Fetch(NamedTuple):
+    """On turn `n` of its depth, a tile prefetches turn `start + n * pace`, both in fixed point."""
+
+    operand: _Operand
+    start: Integer
+    pace: Value
 
 
 class _DepthBlock(NamedTuple):
@@ -212,6 +232,7 @@ class _Emitter:
             right = self.copy_panel(right, depth.turns, masks)
         elif not code.right_is_padded:
             readable = masks
+        tiles = (stop - start + (code.tile_rows - 1)) // code.tile_rows
         with b.loop(start, stop, code.tile_rows) as first:
             number = (first - start) // code.tile_rows
             # A short last tile repeats its last row, and so stores the same values twice.
@@ -221,7 +242,7 @@ class _Emitter:
             offsets = [row.left for row in places]
             if code.left_copy_pitch is not None:
                 offsets = [number * code.left_copy_pitch + (row - first) for row in rows]
-            ahead = upcoming and self.share_to_fetch(upcoming, number)
+            ahead = upcoming and self.share_to_fetch(upcoming, number, tiles, depth.turns)
             turns = self.needed_turns(depth, rows, place.column)
             totals = self.tile(left, offsets, right, ahead, turns, readable)
             out = self.at(self.buffers[OUT], place.out)
@@ -246,15 +267,18 @@ class _Emitter:
         pointer = self.at(self.buffers[RIGHT], offset + cursor.right)
         return _Operand(pointer, (blocked.right, last.right))
 
-    def share_to_fetch(self, upcoming: _Operand, tile: Integer) -> _Operand:
-        """The first tiles each fetch one cache line of each of the panel's rows; the rest idle."""
+    def share_to_fetch(
+        self, upcoming: _Operand, tile: Integer, tiles: Integer, turns: Integer
+    ) -> _Fetch:
+        """The tiles take equal shares, since a burst of cache misses would stall one of them."""
         b = self.b
-        is_early = b.compare("icmp slt", b.integer(tile), self.lines)
-        major, minor = (
-            n if n == 0 else b.select(is_early, b.integer(n), 0) for n in upcoming.strides
+        for_each_line = b.intrinsic("smax", b.integer(tiles // self.lines), 1)
+        line = b.least(tile // for_each_line, self.lines - 1) * CACHE_LINE
+        pace = (1 << _FRACTION_BITS) // for_each_line
+        start = tile % for_each_line * turns * pace
+        return _Fetch(
+            upcoming._replace(pointer=b.address(upcoming.pointer, "i8", line)), start, pace
         )
-        line = b.least(tile, self.lines - 1) * CACHE_LINE
-        return _Operand(b.address(upcoming.pointer, "i8", line), (major, minor))
 
     def needed_turns(
         self, depth: _DepthBlock, rows: Sequence[Integer], column: Integer
@@ -287,10 +311,9 @@ class _Emitter:
         ]
 
     @contextmanager
-    def depth_steps(self, start: Integer, stop: Integer) -> Iterator[Callable[[_Operand], Integer]]:
-        """Gives a function for an operand's offset at the current step."""
+    def depth_steps(self, start: Integer, stop: Integer) -> Iterator[_Step]:
         with self.b.loop(start, stop) as major, self.b.loop(0, self.code.depth[-1].extent) as minor:
-            yield lambda operand: major * operand.strides[0] + minor * operand.strides[1]
+            yield _Step(major, minor)
 
     def compact(self, buffer: int, pitch: Integer) -> _Operand:
         return _Operand(self.buffers[buffer], (pitch * self.code.depth[-1].extent, pitch))
@@ -298,10 +321,12 @@ class _Emitter:
     def copy_panel(self, source: _Operand, turns: Integer, masks: Masks) -> _Operand:
         """Strided rows would evict each other from the cache while the tiles reuse them."""
         copy = self.compact(RIGHT_COPY, self.width)
-        with self.depth_steps(0, turns) as offset:
-            row = self.at(source.pointer, offset(source))
+        with self.depth_steps(0, turns) as step:
+            row = self.at(source.pointer, step.offset(source))
             for n, vector in enumerate(self.vectors(row, masks)):
-                self.b.store(vector, self.at(self.at(copy.pointer, offset(copy)), n * self.lanes))
+                self.b.store(
+                    vector, self.at(self.at(copy.pointer, step.offset(copy)), n * self.lanes)
+                )
         return copy
 
     def copy_rows(
@@ -312,10 +337,10 @@ class _Emitter:
         copy, lanes = self.compact(LEFT_COPY, height), 2 ** (height - 1 | 1).bit_length()
         count = (stop - start + (height - 1)) // height
         last_rows = b.first_lanes(stop - start - (count - 1) * height, lanes)
-        with self.depth_steps(0, turns) as offset:
+        with self.depth_steps(0, turns) as step:
             rows, pieces = (
-                self.at(source.pointer, offset(source) + start),
-                self.at(copy.pointer, offset(copy)),
+                self.at(source.pointer, step.offset(source) + start),
+                self.at(copy.pointer, step.offset(copy)),
             )
 
             def move(tile: Integer, mask: Value) -> None:
@@ -335,7 +360,7 @@ class _Emitter:
         left: _Operand,
         rows: Sequence[Integer],
         right: _Operand,
-        ahead: _Operand | None,
+        ahead: _Fetch | None,
         turns: tuple[Integer, Integer],
         masks: Masks,
     ) -> list[list[Variable]]:
@@ -343,13 +368,17 @@ class _Emitter:
         zero = b.constant(0, self.element, self.lanes)
         totals = [[Variable(b, zero) for _ in masks] for _ in rows]
         pointers = [b.opaque(self.at(left.pointer, row)) for row in rows]
-        with self.depth_steps(*turns) as offset:
-            vectors = self.vectors(self.at(right.pointer, offset(right)), masks)
+        with self.depth_steps(*turns) as step:
+            vectors = self.vectors(self.at(right.pointer, step.offset(right)), masks)
             self.prefetcher.step()
             if ahead:
-                b.prefetch(self.at(ahead.pointer, offset(ahead)), level=2)
+                turn = b.binary(
+                    "lshr", b.integer(ahead.pace * step.major + ahead.start), _FRACTION_BITS
+                )
+                later = step._replace(major=turn).offset(ahead.operand)
+                b.prefetch(self.at(ahead.operand.pointer, later), level=2)
             for pointer, line in zip(pointers, totals, strict=True):
-                factor = b.load(self.at(pointer, offset(left)), self.element, changes=True)
+                factor = b.load(self.at(pointer, step.offset(left)), self.element, changes=True)
                 for vector, total in zip(vectors, line, strict=True):
                     total.set(b.multiply_add(factor, vector, total.get()))
         self.prefetcher.turn_to_next_range()
