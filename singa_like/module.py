@@ -91,8 +91,7 @@ class Module(Layer):
     ) -> None:
         """Makes the weights from the shapes of `inputs`, without waiting for the first call."""
         self.graph(use_graph, sequential)
-        layers = [part for _, part in self._parts() if isinstance(part, Layer)]
-        modes = {layer: layer._mode for layer in (self, *layers)}
+        modes = {layer: layer._mode for _, layer in self._layers()}
         try:
             # In evaluation mode throughout, so that no statistic moves and nothing is drawn.
             for layer in modes:

@@ -409,3 +409,30 @@ def test_format_version_1_loads_whole():
             3: [None, "é"],
         }
     )
+
+
+class WithOwnStates(module.Module):
+    """Lists its states as SINGA's character model does."""
+
+    def __init__(self, extra=()):
+        self.linear, self.extra = layer.Linear(2, 2), dict(extra)
+        self.hx, self.cx, self.scratch = (tensor.random((2,)) for _ in range(3))
+
+    def get_states(self):
+        return super().get_states() | {self.hx.name: self.hx, self.cx.name: self.cx} | self.extra
+
+    def set_states(self, states):
+        self.hx.copy_from(states[self.hx.name])
+        super().set_states(states)
+
+
+def test_attributes_that_a_layers_own_get_states_adds_are_saved(tmp_path):
+    first, second = WithOwnStates(), WithOwnStates()
+    first.save_states(tmp_path / "own")
+    second.load_states(tmp_path / "own")
+    assert list(second.get_states()) == ["linear.W", "linear.b", "hx", "cx"]
+    assert_same_states(second.get_states(), first.get_states())
+    assert (second.scratch != first.scratch).all()
+    second.set_states(first.get_states())
+    with pytest.raises(TypeError, match=r"'epoch'.*could not be restored"):
+        WithOwnStates({"epoch": 3}).save_states(tmp_path / "own")

@@ -54,6 +54,29 @@ def test_an_unusable_folder_only_costs_time(folder):
     assert generated_by_new_device() == generated_by_new_device() > 0
 
 
+def test_a_read_only_folder_still_serves_what_it_has(folder, monkeypatch):
+    count = generated_by_new_device()
+    next(folder.iterdir()).unlink()
+
+    def refuse(*args, **options):
+        raise PermissionError
+
+    # Permissions would not bind a superuser.
+    monkeypatch.setattr("tempfile.NamedTemporaryFile", refuse)
+    monkeypatch.setattr("os.utime", refuse)
+    assert generated_by_new_device() == generated_by_new_device() == 1 < count
+
+
+def test_a_process_killed_while_it_writes_an_entry_does_no_harm(folder):
+    script = (
+        f"import os, pathlib, {__name__} as test;"
+        "pathlib.Path.replace = lambda *_: os.kill(os.getpid(), 9); test.generated_by_new_device()"
+    )
+    assert run_python("-c", script).returncode == -9
+    assert generated_by_new_device() > 0
+    assert generated_by_new_device() == 0
+
+
 def test_another_cpu_does_not_get_this_ones_code(folder):
     count = generated_by_new_device()
     assert generated_by_new_device(host()._replace(cpu="generic")) == count

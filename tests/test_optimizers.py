@@ -390,3 +390,9 @@ def test_state_follows_a_parameter_to_another_dtype(graph):
         optimizer(w * gradient)
     optimizer(w.to_type("float64") * 6)
     assert_close(w, [adam(0, [2, 5], 0.1)], 1e-6)
+
+
+def test_singas_dtype_argument_is_accepted():
+    w = parameter([1.0])
+    opt.SGD(lr=0.5, dtype=tensor.float16)(w * w)
+    assert (w.dtype, w.item()) == (tensor.float32, 0)

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from singa_like import autograd, tensor
+from singa_like.backends.cpu import transcendental
+from singa_like.backends.cpu.builder import Builder
 from singa_like.backends.cpu.compile import Compiler
 from singa_like.backends.cpu.jit import Jit
 from singa_like.backends.cpu.target import host
@@ -83,3 +85,22 @@ def test_float64_rounds_to_float16_only_once(dev):
     with np.errstate(over="ignore"):
         expected = values.astype(np.float16)
     np.testing.assert_array_equal(tensor.from_numpy(values).as_type("float16").numpy(), expected)
+
+
+def test_wide_vectors_are_cut_up_for_an_instruction_of_avx512():
+    target = host().shaped_like("avx512")._replace(features="+avx512f")
+    b = Builder(target)
+    b.store(transcendental.exp(b, b.load(b.buffer(0), "float", 64)), b.buffer(1))
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    machine = llvm.Target.from_triple("x86_64-unknown-linux-gnu").create_target_machine("znver4")
+    assert machine.emit_assembly(llvm.parse_assembly(b.source())).count("vscalefps") == 4
+
+
+def test_pieces_of_a_vector_go_back_to_their_places(dev, monkeypatch):
+    def in_pieces(b, x):
+        return b.in_pieces(2, lambda piece: transcendental.exp(b, piece), x)
+
+    monkeypatch.setitem(transcendental.FUNCTIONS, ("exp", "float"), in_pieces)
+    x = np.linspace(-3, 3, 256, dtype=np.float32)
+    np.testing.assert_allclose(tensor.exp(tensor.from_numpy(x)), np.exp(x), 1e-6)

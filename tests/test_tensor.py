@@ -252,3 +252,21 @@ def test_the_cosine_with_a_vector_of_zeros_has_a_modest_gradient(graph):
 def test_resizing_keeps_a_flat_image_flat(graph, dtype):
     flat = tensor.full((1, 1, 7, 5), 255, dtype=dtype)
     assert_same(autograd.resize(flat, (23, 19)), np.full((1, 1, 23, 19), 255, dtype))
+
+
+def test_reshape_takes_its_extents_one_by_one_too():
+    assert tensor.zeros((6,)).reshape(3, -1).shape == (3, 2)
+
+
+def test_none_is_not_a_dtype():
+    with pytest.raises(TypeError, match="None"):
+        tensor.zeros((1,)).as_type(None)
+
+
+@pytest.mark.parametrize(("length", "k"), [(1000, 10), (257, 3), (4096, 1), (130, 8)])
+@pytest.mark.parametrize("largest", [False, True])
+def test_a_few_of_many_are_chosen_as_a_stable_sort_would(length, k, largest, graph):
+    x = np.random.default_rng(0).integers(-40, 40, (20, length)).astype(np.float32)
+    x[0, -k:] = 99 if largest else -99
+    positions = tensor.topk(tensor.from_numpy(x), k, largest=largest)[1]
+    assert_same(positions, np.argsort(-x if largest else x, kind="stable")[:, :k])

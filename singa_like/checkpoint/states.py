@@ -12,12 +12,13 @@ from singa_like.device.scope import current, scoped
 from singa_like.ir.types import Array, kind_of
 from singa_like.layer import Layer
 from singa_like.opt import Optimizer
+from singa_like.opt.snapshots import restoration
 from singa_like.tensor import Tensor
 
 
 def save(model: Layer, path: os.PathLike[str] | str, aux: Mapping[str, Any]) -> None:
     current.scope.flush()
-    tensors, optimizers = dict(model._tensors()), _optimizers(model)
+    tensors, optimizers = _tensors(model), _optimizers(model)
     contents = Contents(
         {name: t._read() for name, t in tensors.items()},
         {name: optimizer.get_states(tensors) for name, optimizer in optimizers.items()},
@@ -34,7 +35,7 @@ def load(model: Layer, path: os.PathLike[str] | str, *, weights_only: bool) -> A
     contents = (singa_zip if is_zip else safetensors_file).read(Path(path))
     current.scope.flush()
     resumes = contents.random_state is not None and not weights_only
-    tensors = dict(model._tensors())
+    tensors = _tensors(model)
     faults, restorations = list(_differences(tensors, contents.weights, exact=resumes)), []
     if any(name not in tensors for name in contents.weights) and _has_unbuilt_layers(model):
         faults.append(
@@ -47,14 +48,14 @@ def load(model: Layer, path: os.PathLike[str] | str, *, weights_only: bool) -> A
             f"the file has the optimizers {list(contents.optimizers)}; the model, {list(held)}"
         )
     for name in [name for name in held if name in contents.optimizers]:
-        found, restore = held[name]._restoration(contents.optimizers[name], tensors)
+        found, restore = restoration(held[name], contents.optimizers[name], tensors)
         faults += [f"{name}: {fault}" for fault in found]
         restorations.append(restore)
     if faults:
         raise CheckpointError(path, faults)
 
     with scoped(buffering=False):
-        model.set_states(contents.weights)
+        Layer.set_states(model, contents.weights)
         for restore in restorations:
             restore()
     if resumes and contents.random_state is not None:
@@ -81,9 +82,28 @@ def _differences(
     )
 
 
+def _tensors(model: Layer) -> dict[str, Tensor]:
+    """The parameters and statistics, and the attributes that a layer's own `get_states` adds."""
+    model._name_tensors()
+    tensors, others = dict(model._tensors()), model._other_tensors()
+    for _, layer in model._layers():
+        if type(layer).get_states is Layer.get_states:
+            continue
+        usual, states = Layer.get_states(layer), layer.get_states()
+        added = {
+            id(getattr(t, "_value", t)): name for name, t in states.items() if name not in usual
+        }
+        tensors |= {name: t for name, t in others.items() if id(t._value) in added}
+        for lost in added.keys() - {id(t._value) for t in tensors.values()}:
+            raise TypeError(
+                f"{type(layer).__name__}.get_states gives {added[lost]!r}, which is not a Tensor "
+                "in an attribute and so could not be restored. Make it one, or use aux_states"
+            )
+    return tensors
+
+
 def _has_unbuilt_layers(model: Layer) -> bool:
-    parts = [model, *(part for _, part in model._parts())]
-    lazy = [p for p in parts if isinstance(p, Layer) and type(p).initialize is not Layer.initialize]
+    lazy = [layer for _, layer in model._layers() if type(layer).initialize is not Layer.initialize]
     return not all(layer._is_initialized for layer in lazy)
 
 

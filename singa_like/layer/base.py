@@ -97,7 +97,7 @@ class Layer:
         _set_all("set_params", self.get_params(), values)
 
     def set_states(self, values: Mapping[str, Tensor | Array]) -> None:
-        _set_all("set_states", dict(self._tensors()), values)
+        _set_all("set_states", {**self._other_tensors(), **dict(self._tensors())}, values)
 
     def to_type(self, dtype: Any) -> Self:
         """Gives the weights made so far another floating-point dtype. Statistics keep 32 bits."""
@@ -150,6 +150,21 @@ class Layer:
             # A part that is called by itself leaves the paths from the whole as they are.
             if not (tensor.name or "").endswith(f".{name}"):
                 tensor.name = name
+        for name, tensor in self._other_tensors().items():  # SINGA's layers list them by name.
+            tensor.name = tensor.name or name
+
+    def _layers(self) -> list[tuple[str, Layer]]:
+        """This and the layers within it, each with the prefix of its members' names."""
+        return [("", self), *((f"{n}.", p) for n, p in self._parts() if isinstance(p, Layer))]
+
+    def _other_tensors(self) -> dict[str, Tensor]:
+        """Those in attributes, apart from parameters."""
+        return {
+            prefix + name: value
+            for prefix, layer in self._layers()
+            for name, value in vars(layer).items()
+            if isinstance(value, Tensor) and not value._is_parameter
+        }
 
     def _tensors(self) -> Iterator[tuple[str, Tensor]]:
         return ((name, part) for name, part in self._parts() if isinstance(part, Tensor))

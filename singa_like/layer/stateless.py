@@ -13,6 +13,14 @@ class Sequential(Layer):
 
     def __init__(self, *layers: Callable[[Any], Any]) -> None:
         self.layers = list(layers)
+        for layer in self.layers:
+            if not callable(layer):
+                raise TypeError(
+                    f"Sequential takes layers as its arguments, not {type(layer).__name__}"
+                )
+
+    def __getitem__(self, position: int) -> Any:
+        return self.layers[position]
 
     def forward(self, x: Any) -> Any:
         for layer in self.layers:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -15,18 +15,15 @@ from singa_like.device.signature import known, remember
 from singa_like.ir.graph import Node
 from singa_like.ir.types import FLOAT64
 from singa_like.opt.hyperparameters import Hyperparameter
-from singa_like.opt.schedules import Setting, described, rebuilt, value_at
-from singa_like.opt.state import State, States
+from singa_like.opt.schedules import Setting, value_at
+from singa_like.opt.snapshots import restoration, snapshot
+from singa_like.opt.state import States
 from singa_like.opt.update import Group, trace_update
 from singa_like.tensor import Tensor
 from singa_like.tensor.promotion import require_tensor
 
 Parameters: TypeAlias = Tensor | Iterable[Tensor] | Mapping[str, Tensor]
 Settings: TypeAlias = Mapping[str, float]
-
-_COUNTS = {"step_counter": 0, "accumulate": 1, "batches": 0}
-"""With the least that each may be."""
-_SAVED_FIELDS = (*_COUNTS, "hyperparameters", "parameters")
 
 
 class Optimizer:
@@ -45,8 +42,14 @@ class Optimizer:
         cls._declared = dict(inspect.getmembers(cls, lambda m: isinstance(m, Hyperparameter)))
 
     def __init__(
-        self, lr: Setting, weight_decay: Setting, clip_norm: Setting = 0, accumulate: int = 1
+        self,
+        lr: Setting,
+        weight_decay: Setting,
+        clip_norm: Setting = 0,
+        accumulate: int = 1,
+        dtype: Any = None,
     ) -> None:
+        """SINGA's `dtype` has no effect, since each update follows its parameter's."""
         self.lr, self.lr_scale, self.weight_decay = lr, 1, weight_decay
         self.clip_norm, self.accumulate = clip_norm, accumulate
         self.step_counter = self._batches = 0
@@ -137,24 +140,7 @@ class Optimizer:
 
     def get_states(self, params: Mapping[str, Tensor] | None = None) -> dict[str, Any]:
         """A snapshot, in plain data and Tensors. `params` may name the parameters."""
-        return {
-            "kind": type(self).__name__,
-            "step_counter": self.step_counter,
-            "accumulate": self.accumulate,
-            "batches": self._batches,
-            "hyperparameters": {name: described(vars(self)[name]) for name in self._declared},
-            "parameters": {
-                name: {
-                    "steps": state.steps,
-                    "options": {key: described(value) for key, value in state.options.items()},
-                    "slots": {key: slot.detach() for key, slot in state.slots.items()},
-                    "gradient_sum": None
-                    if state.gradient_sum is None
-                    else state.gradient_sum.detach(),
-                }
-                for name, state in self._states.by_name(params or {}).items()
-            },
-        }
+        return snapshot(self, params or {})
 
     def set_states(
         self, states: Mapping[str, Any], params: Mapping[str, Tensor] | None = None
@@ -163,54 +149,10 @@ class Optimizer:
 
         The state of a parameter that has not been seen, and is not in `params`, waits for its name.
         """
-        faults, restore = self._restoration(states, params or {})
+        faults, restore = restoration(self, states, params or {})
         if faults:
             raise ValueError(f"set_states: {'; '.join(faults)}")
         restore()
-
-    def _restoration(
-        self, saved: Mapping[str, Any], params: Mapping[str, Tensor]
-    ) -> tuple[list[str], Callable[[], None]]:
-        """What is wrong with `saved`, and a function that restores it."""
-        if saved.get("kind") != type(self).__name__:
-            fault = f"the state is that of {saved.get('kind')}, not {type(self).__name__}"
-            return [fault], lambda: None
-        if missing := [field for field in _SAVED_FIELDS if field not in saved]:
-            return [f"the state has no {', '.join(missing)}"], lambda: None
-        faults = [
-            f"{name} must be an integer of at least {least}, not {saved[name]!r}"
-            for name, least in _COUNTS.items()
-            if not isinstance(saved[name], int | np.integer) or saved[name] < least
-        ]
-
-        def settings(descriptions: Mapping[str, Any], present: Mapping[str, Any]) -> dict[str, Any]:
-            found: dict[str, Setting] = {}
-            for name, description in descriptions.items():
-                try:
-                    setting = rebuilt(description, present.get(name))
-                    found |= self._checked({name: setting}, shared=True)
-                except (TypeError, ValueError) as error:
-                    faults.append(f"{name}: {error}")
-            return found
-
-        hyperparameters = settings(saved["hyperparameters"], vars(self))
-        present, params = self._states.by_name(params), self._states.known_parameters(params)
-        states = {name: State() for name in saved["parameters"]}
-        for (name, state), fields in zip(states.items(), saved["parameters"].values(), strict=True):
-            state.steps, total = fields["steps"], fields["gradient_sum"]
-            state.gradient_sum = None if total is None else total.detach()
-            state.slots = {key: slot.detach() for key, slot in fields["slots"].items()}
-            state.options = settings(fields["options"], present.get(name, state).options)
-            if name in params and (misfit := state.misfit(params[name])):
-                faults.append(f"the state for {name} {misfit}")
-        counts = saved["step_counter"], saved["accumulate"], saved["batches"]
-
-        def restore() -> None:
-            self._states.replace(states, params)
-            vars(self).update(hyperparameters)
-            self.step_counter, self.accumulate, self._batches = counts
-
-        return faults, restore
 
     def _checked(self, settings: Mapping[str, Setting], *, shared: bool) -> dict[str, Setting]:
         declared = {k: v for k, v in self._declared.items() if shared or not v.is_shared}

@@ -13,9 +13,7 @@ from singa_like.device.recording import Value
 from singa_like.device.scope import current
 from singa_like.ir.graph import Op
 from singa_like.ir.types import (
-    BOOL,
     FLOAT32,
-    FLOAT64,
     Array,
     DType,
     TensorType,
@@ -24,19 +22,20 @@ from singa_like.ir.types import (
     as_shape,
     kind_of,
 )
-from singa_like.ops import movement, random, reduction, statistics
-from singa_like.tensor.axes import Axes, checked_axes, reduce, reshaped
+from singa_like.ops import movement, random
+from singa_like.tensor.axes import checked_axes, reshaped
 from singa_like.tensor.backward import find_gradients
 from singa_like.tensor.base import TensorBase, apply
 from singa_like.tensor.indexing import Selection, repeated
-from singa_like.tensor.promotion import as_array, beside, cast, floating, require_tensor, summable
+from singa_like.tensor.promotion import as_array, beside, cast, require_tensor
 from singa_like.tensor.reading import Readable
+from singa_like.tensor.reductions import Reductions
 from singa_like.tensor.rows import RowArithmetic
 
 _UNCOPIED = ("_owner", "_is_selection", "_shared")
 
 
-class Tensor(RowArithmetic, Readable):
+class Tensor(RowArithmetic, Reductions, Readable):
     """An n-dimensional array with value semantics: changing one never changes another.
 
     With no `dtype`, floating `data` becomes float32, and other data keeps its type. With no `data`,
@@ -152,8 +151,8 @@ class Tensor(RowArithmetic, Readable):
         dtype = as_dtype(dtype)
         return self.clone() if dtype == self.dtype else cast(self, dtype)
 
-    def reshape(self, shape: int | Sequence[int]) -> Tensor:
-        return apply(movement.reshape, self, shape=as_integers(shape))
+    def reshape(self, shape: Any, *more: int) -> Tensor:
+        return apply(movement.reshape, self, shape=as_integers((shape, *more) if more else shape))
 
     def transpose(self, axes: Sequence[int] | None = None) -> Tensor:
         order = checked_axes("transpose", self, axes)
@@ -168,51 +167,6 @@ class Tensor(RowArithmetic, Readable):
 
     def T(self) -> Tensor:
         return self.transpose()
-
-    def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        """Integers and bools add up in 64 bits."""
-        return reduce(reduction.sum_, summable(self), axis, keepdims)
-
-    def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return reduce(reduction.mean, floating(self), axis, keepdims)
-
-    def var(self, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor:
-        return reduce(statistics.var, floating(self), axis, keepdims, ddof=ddof)
-
-    def std(self, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor:
-        return reduce(statistics.std, floating(self), axis, keepdims, ddof=ddof)
-
-    def norm(self, ord: float = 2, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        """The vector norm of the elements along `axis`, or of all. `ord` may be infinite."""
-        if not ord > 0:
-            raise ValueError(f"norm({self._type}): the order must be positive, not {ord}")
-        return reduce(statistics.norm, floating(self), axis, keepdims, order=float(ord))
-
-    def l1(self) -> float:
-        """The 1-norm divided by the size."""
-        return float(cast(self.detach(), FLOAT64).norm(1)) / max(self.size(), 1)
-
-    def l2(self) -> float:
-        """The 2-norm divided by the size."""
-        return float(cast(self.detach(), FLOAT64).norm(2)) / max(self.size(), 1)
-
-    def any(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return cast(cast(self, BOOL).sum(checked_axes("any", self, axis), keepdims), BOOL)
-
-    def all(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return ~(~cast(self, BOOL)).any(checked_axes("all", self, axis), keepdims)
-
-    def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return reduce(reduction.max_, self, axis, keepdims)
-
-    def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return reduce(reduction.min_, self, axis, keepdims)
-
-    def argmax(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
-        return reduce(reduction.argmax, self, axis, keepdims)
-
-    def argmin(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
-        return reduce(reduction.argmin, self, axis, keepdims)
 
     def __getitem__(self, key: Any) -> Tensor:
         result = Selection(self, key).get()
