@@ -188,3 +188,29 @@ def test_a_gradient_penalty_trains(graph):
 def test_second_derivatives_of_layers(function, shapes):
     inputs = [randn(*shape, seed=seed) for seed, shape in enumerate(shapes)]
     assert autograd.gradcheck(function, inputs, order=2)
+
+
+def test_grad_refuses_what_nothing_is_recorded_for(graph):
+    class Adapting(module.Module):
+        def __init__(self):
+            self.w = parameter([3])
+
+        def forward(self, x):
+            return autograd.grad(self.w * x, [self.w])[0]
+
+    model = Adapting()
+    model.training = False
+    for x in (tensor.ones((1,)), parameter([1])):
+        with pytest.raises(RuntimeError, match="enable_grad"):
+            model(x)
+        with autograd.enable_grad():
+            assert float(model(x)) == 1
+    earlier = x * 2
+    with autograd.no_grad():
+        assert [float(g) for g in autograd.grad(earlier, [x, model.w])] == [2, 0]
+        with pytest.raises(RuntimeError, match="enable_grad"):
+            autograd.grad(x * 2, [x])
+
+
+def test_cat_takes_singas_keyword():
+    assert autograd.cat(xs=[randn(2), randn(3)], axis=0).shape == (5,)

@@ -436,3 +436,9 @@ def test_attributes_that_a_layers_own_get_states_adds_are_saved(tmp_path):
     second.set_states(first.get_states())
     with pytest.raises(TypeError, match=r"'epoch'.*could not be restored"):
         WithOwnStates({"epoch": 3}).save_states(tmp_path / "own")
+
+
+def test_weights_that_share_a_name_are_refused(tmp_path):
+    model = Parts(heads={1: layer.Linear(2, 2), "1": layer.Linear(2, 2)})
+    with pytest.raises(ValueError, match=r"2 weights are named heads\.1\.W"):
+        model.save_states(tmp_path / "file")

@@ -396,3 +396,25 @@ def test_singas_dtype_argument_is_accepted():
     w = parameter([1.0])
     opt.SGD(lr=0.5, dtype=tensor.float16)(w * w)
     assert (w.dtype, w.item()) == (tensor.float32, 0)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("kind", [opt.SGD, opt.Adam])
+def test_steps_too_small_for_sixteen_bits_add_up(graph, kind, dtype):
+    narrow, wide = tensor.Tensor(data=[1.0], dtype=dtype, stores_grad=True), parameter([1])
+    optimizer = kind(1e-4)
+    for step in range(300):
+        optimizer(narrow + wide)
+        if step == 150:
+            states, optimizer = optimizer.get_states({"n": narrow, "w": wide}), kind()
+            optimizer.set_states(states, {"n": narrow, "w": wide})
+    assert float(narrow) == float(wide.as_type(dtype)) < 0.98
+
+
+@pytest.mark.parametrize("first", [100, np.inf])
+def test_what_rounding_left_does_not_outlive_the_value(graph, first):
+    w, optimizer = tensor.Tensor(data=[first], dtype="bfloat16", stores_grad=True), opt.SGD(0.125)
+    optimizer(w * 1)
+    w.set_value(0)
+    optimizer(w * 1)
+    assert float(w) == -0.125

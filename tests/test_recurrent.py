@@ -236,3 +236,7 @@ def test_a_state_with_history_is_a_clear_error(graph):
 def test_misuse_raises(graph, action, error, message):
     with pytest.raises(error, match=message):
         action(randn(4, 3, 6))
+
+
+def test_the_first_call_may_name_its_input():
+    assert layer.CudnnRNN(5)(x=tensor.ones((2, 3, 4))).shape == (2, 3, 5)

@@ -270,3 +270,8 @@ def test_a_few_of_many_are_chosen_as_a_stable_sort_would(length, k, largest, gra
     x[0, -k:] = 99 if largest else -99
     positions = tensor.topk(tensor.from_numpy(x), k, largest=largest)[1]
     assert_same(positions, np.argsort(-x if largest else x, kind="stable")[:, :k])
+
+
+def test_fills_and_copies_take_their_documented_keywords():
+    t = tensor.from_numpy(a=np.zeros(2)).reset_like(t=tensor.zeros((3,))).set_value(x=1)
+    assert tensor.zeros((3,)).copy_from_numpy(a=np.zeros(3)).copy_data(t=t).tolist() == [1, 1, 1]

@@ -145,3 +145,33 @@ def test_gradcheck_needs_something_to_check():
         autograd.gradcheck(abs, tensor.arange(2))
     with pytest.raises(ValueError, match="must return"):
         autograd.gradcheck(lambda x: x > 0, randn(2))
+
+
+def test_a_backward_in_numpy_refuses_a_second_derivative(graph):
+    class Sine(autograd.Operator):
+        def forward(self, x):
+            self.x = x.numpy()
+            return tensor.from_numpy(np.sin(self.x))
+
+        def backward(self, dy):
+            return tensor.from_numpy(dy.numpy() * np.cos(self.x))
+
+    x = tensor.Tensor(data=[0.0], requires_grad=True)
+    (slope,) = autograd.grad(Sine()(x)[0], [x], create_graph=True)
+    assert float(slope) == 1
+    with pytest.raises(RuntimeError, match="Sine cannot be differentiated twice"):
+        autograd.grad(slope * x, [x])
+
+
+@pytest.mark.parametrize(("rule", "expected"), [(lambda dy: dy, 1), (tensor.zeros_like, 0)])
+def test_a_constant_gradient_has_a_second_derivative(graph, rule, expected):
+    class Rounding(autograd.Operator):
+        def forward(self, x):
+            return autograd.round(x)
+
+        def backward(self, dy):
+            return rule(dy)
+
+    x = tensor.Tensor(data=[0.3], requires_grad=True)
+    (slope,) = autograd.grad(Rounding()(x)[0], [x], create_graph=True)
+    assert float(autograd.grad(slope * x, [x])[0]) == expected

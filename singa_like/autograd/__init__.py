@@ -111,6 +111,7 @@ from singa_like.autograd.numerical import gradcheck
 from singa_like.autograd.operator import Operator
 from singa_like.autograd.recompute import checkpoint
 from singa_like.autograd.shapes import (
+    cat,
     constant_of_shape,
     depth_to_space,
     expand,
@@ -128,7 +129,6 @@ from singa_like.autograd.shapes import (
 )
 from singa_like.device.scope import Scope, current
 from singa_like.tensor import abs, ceil, exp, log, sigmoid, sign, sqrt, tanh
-from singa_like.tensor import concatenate as cat
 
 Operation = Operator
 

@@ -5,10 +5,13 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from singa_like.device.scope import scoped
+from singa_like.device.scope import current, scoped
 from singa_like.tensor import Tensor, zeros_like
 from singa_like.tensor.backward import find_gradients
+from singa_like.tensor.base import is_tracked
 from singa_like.tensor.promotion import beside, require_tensor
+
+_HINT = ". In no_grad() or a Module in evaluation mode, compute it within enable_grad()"
 
 
 def no_grad() -> AbstractContextManager[None]:
@@ -61,12 +64,18 @@ def grad(
     require_tensor(*xs)
     for number, x in enumerate(xs):
         if not x.requires_grad:
-            raise ValueError(f"grad: xs[{number}] must require a gradient")
+            raise ValueError(f"grad: xs[{number}] must require a gradient{_HINT}")
     pairs = find_gradients(
         y, _seed(y, dy), xs, retain_graph=retain_graph, create_graph=create_graph
     )
     found = {id(x.creator or x): gradient for x, gradient in pairs}
     keys = [id(x.creator or x) for x in xs]
+    # Zeros would be wrong for what nothing is recorded for. But `y` may be from before `no_grad`.
+    if not found.keys() >= set(keys):
+        is_earlier = y.requires_grad and current.scope.gradients is False
+        for number, x in enumerate(xs):
+            if not (keys[number] in found or is_earlier or is_tracked(x)):
+                raise RuntimeError(f"grad: no history was recorded for xs[{number}]{_HINT}")
     results = [
         found[key] if key in found else zeros_like(x) for key, x in zip(keys, xs, strict=True)
     ]

@@ -74,12 +74,23 @@ class _Call:
             shares[number].clone() if number in shares else zeros(of.shape, device, of.dtype)
             for number, of in enumerate(self.results)
         ]
+        floats = [dy for dy in dys if create_graph and dy._type.kind == "f"]
+        for dy in floats:
+            if not dy.requires_grad:  # So that whatever is made from it has a history.
+                dy.creator, dy.requires_grad = Custom("seed", [], lambda *_: []), True
+        sources = [*entry.parents, *(dy.creator or dy for dy in floats)]
         dxs = _as_tuple(self._backward(dys))
         if len(dxs) != len(self.inputs):
             raise ValueError(
                 f"{entry.name}.backward gave {len(dxs)} gradients for {len(self.inputs)} Tensors"
             )
-        return [self._checked(entry.name, number, dxs[number]) for number in self.tracked]
+        found = [self._checked(entry.name, number, dxs[number]) for number in self.tracked]
+        if not create_graph:
+            return found
+        return [
+            dx if dx is None or dx.requires_grad else _once_only(entry.name, dx, sources)
+            for dx in found
+        ]
 
     def _backward(self, dys: Sequence[Tensor]) -> Any:
         operator, latest = self.operator, vars(self.operator)
@@ -100,6 +111,22 @@ class _Call:
         if dx.shape != wanted.shape:
             raise ValueError(f"{name}.backward gave {dx._type} for input {number}, a {wanted}")
         return cast(dx, wanted.dtype)
+
+
+def _once_only(name: str, dx: Tensor, sources: list[Any]) -> Tensor:
+    """A gradient that was made outside the tape, which must not pass for a constant."""
+    value, result = dx.detach(), dx.detach()
+
+    def pull(entry: Custom, dy: Tensor, create_graph: bool) -> list[None]:
+        if value.any():
+            raise RuntimeError(
+                f"{name} cannot be differentiated twice: its backward gave a gradient with no "
+                "history. Compute that with Tensor operations, not in NumPy"
+            )
+        return [None] * len(sources)
+
+    result.creator, result.requires_grad = Custom(name, sources, pull), True
+    return result
 
 
 def _holds_tracked(value: Any) -> bool:

@@ -21,6 +21,10 @@ from singa_like.tensor.promotion import as_array, require_tensor
 _PADDING_MODES = ("constant", "reflect", "edge", "wrap")
 
 
+def cat(xs: Sequence[Tensor], axis: int = 0) -> Tensor:
+    return tensor.concatenate(xs, axis)
+
+
 def shape(x: Tensor) -> Tensor:
     require_tensor(x)
     return Tensor(device=x.device, data=np.array(x.shape, INT64))

@@ -1,6 +1,7 @@
 """Gathers a model's state for a file, and puts it back."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -86,6 +87,11 @@ def _tensors(model: Layer) -> dict[str, Tensor]:
     """The parameters and statistics, and the attributes that a layer's own `get_states` adds."""
     model._name_tensors()
     tensors, others = dict(model._tensors()), model._other_tensors()
+    for name, count in Counter(name for name, _ in model._tensors()).items():
+        if count > 1:
+            raise ValueError(
+                f"{count} weights are named {name}, and a checkpoint could hold only one"
+            )
     for _, layer in model._layers():
         if type(layer).get_states is Layer.get_states:
             continue

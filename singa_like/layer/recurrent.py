@@ -219,6 +219,9 @@ class CudnnRNN(_Stack):
         options = num_layers, bias, batch_first, dropout, bidirectional
         super().__init__(kind, None, hidden_size, *options)
 
+    def initialize(self, x: Steps, *_: Any, **__: Any) -> None:  # type: ignore[override]
+        super().initialize(x)
+
     def forward(
         self,
         x: Tensor,

@@ -18,7 +18,7 @@ from singa_like.opt.hyperparameters import Hyperparameter
 from singa_like.opt.schedules import Setting, value_at
 from singa_like.opt.snapshots import restoration, snapshot
 from singa_like.opt.state import States
-from singa_like.opt.update import Group, trace_update
+from singa_like.opt.update import REMAINDER, Group, trace_update
 from singa_like.tensor import Tensor
 from singa_like.tensor.promotion import require_tensor
 
@@ -226,12 +226,18 @@ class Optimizer:
         numbering: dict[object, int] = {}
         states = [self._states.of(parameter) for parameter, _ in pairs]
         for (parameter, gradient), state in zip(pairs, states, strict=True):
-            settings = self._settings(state.options) if state.options else common
-            key = (state.steps, *settings.values()) if state.options else state.steps
+            key: object = state.steps
+            settings = common
+            if state.options or state.is_narrow:
+                settings = self._settings(state.options) if state.options else common
+                key = (state.steps, state.is_narrow, *settings.values())
             number = numbering.setdefault(key, len(groups))
             if number == len(groups):
                 numbers = self.numbers(settings, state.steps + 1)
-                groups.append(Group(tuple(numbers), self.slot_names(settings)))
+                slots = self.slot_names(settings)
+                groups.append(
+                    Group(tuple(numbers), (*slots, REMAINDER) if state.is_narrow else slots)
+                )
                 table += numbers.values()
             members.append((state.of, gradient._type, number))
             targets.append(parameter)

@@ -20,9 +20,11 @@ _UNCLAIMED = TensorType((0,), BOOL)
 
 
 class State:
-    __slots__ = ("gradient_sum", "of", "options", "owner", "slots", "steps")
+    __slots__ = ("gradient_sum", "is_narrow", "of", "options", "owner", "slots", "steps")
     owner: weakref.ref[Tensor]
     of: TensorType
+    is_narrow: bool
+    """Whether the parameter has 16 bits."""
 
     def __init__(self) -> None:
         self.slots: dict[str, Tensor] = {}
@@ -144,6 +146,7 @@ class States:
             if gone is not None and orphan is not None:
                 orphan(gone)
 
+        state.is_narrow = parameter.dtype.itemsize < FLOAT32.itemsize
         state.owner, state.of, by_id[key] = weakref.ref(parameter, forget), parameter._type, state
 
     def _claim(self, parameter: Tensor) -> State:

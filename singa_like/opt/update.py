@@ -7,11 +7,14 @@ from typing import NamedTuple, TypeAlias
 from singa_like.device.signature import Signature
 from singa_like.ir.graph import Graph, Node, placeholder
 from singa_like.ir.types import FLOAT32, FLOAT64, TensorType, promote
-from singa_like.ops.elementwise import add, sqrt, square, to, where
+from singa_like.ops.elementwise import add, equal, sqrt, square, to, where
 from singa_like.ops.movement import reshape, section
 from singa_like.ops.reduction import sum_
 
 Rule: TypeAlias = Callable[[Node, Node, Sequence[Node], Mapping[str, Node]], Sequence[Node]]
+
+REMAINDER = "remainder"
+"""A 16-bit parameter's last slot: what rounding took off it. Without it, small steps are lost."""
 
 
 class Group(NamedTuple):
@@ -47,10 +50,21 @@ def trace_update(
         )
         slots = [placeholder(TensorType(of.shape, wide)) for _ in groups[group].slots]
         numbers = {name: to(entries[group, name], wide) for name in groups[group].numbers}
-        new_p, *new_slots = rule(to(p, wide), g, slots, numbers)
+        if of.dtype == wide:
+            new_p, *new_slots = rule(p, g, slots, numbers)
+        else:
+            new_p, *new_slots = rule(_unrounded(p, slots[-1]), g, slots[:-1], numbers)
+            new_slots.append(new_p - to(to(new_p, of.dtype), wide))
         inputs += [p, *slots]
         outputs += [to(new_p, of.dtype), *new_slots]
     return Signature.of_graph("update", Graph([table, *gradients, *inputs], outputs))
+
+
+def _unrounded(p: Node, remainder: Node) -> Node:
+    """A remainder that does not round away belongs to a value that has since been replaced."""
+    rounded = to(p, remainder.dtype)
+    whole = rounded + remainder
+    return where(equal(to(whole, p.dtype), p), whole, rounded)
 
 
 def _clipping_share(gradients: Sequence[Node], limit: Node) -> Node:

@@ -17,9 +17,9 @@ from singa_like.tensor.promotion import as_array, require_tensor
 from singa_like.tensor.tensor import Tensor
 
 
-def from_numpy(array: Array, dev: Device | None = None) -> Tensor:
-    """A copy of `array`, with its dtype."""
-    source = as_array(array)
+def from_numpy(a: Array, dev: Device | None = None) -> Tensor:
+    """A copy of `a`, with its dtype."""
+    source = as_array(a)
     return Tensor(device=dev, dtype=source.dtype, data=source)
 
 

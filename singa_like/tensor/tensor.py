@@ -198,10 +198,10 @@ class Tensor(RowArithmetic, Reductions, Readable):
         held[0][key] = new._read()
         return True
 
-    def set_value(self, value: float) -> Self:
-        if not isinstance(value, int | float):
-            as_array(value)  # NumPy would take None for NaN, and parse a str.
-        return self._fill(self.device.array(value, self.shape, self.dtype))
+    def set_value(self, x: float) -> Self:
+        if not isinstance(x, int | float):
+            as_array(x)  # NumPy would take None for NaN, and parse a str.
+        return self._fill(self.device.array(x, self.shape, self.dtype))
 
     def uniform(self, low: float, high: float) -> Self:
         return self._fill((self._random(random.uniform, self.dtype) * (high - low) + low)._value)
@@ -216,9 +216,9 @@ class Tensor(RowArithmetic, Reductions, Readable):
             raise ValueError(f"bernoulli: the probability must be from 0 to 1, not {p}")
         return self._fill(cast(self._random(random.uniform, FLOAT32) < p, self.dtype)._value)
 
-    def copy_from_numpy(self, array: Array, offset: int = 0) -> Self:
-        """Copies all of `array`, in row-major order, to the elements from `offset` on."""
-        source = as_array(array)
+    def copy_from_numpy(self, a: Array, offset: int = 0) -> Self:
+        """Copies all of `a`, in row-major order, to the elements from `offset` on."""
+        source = as_array(a)
         if offset < 0 or source.size != self.size() - offset:
             raise ValueError(
                 f"copy_from_numpy: {source.size} elements at offset {offset} "
@@ -230,11 +230,11 @@ class Tensor(RowArithmetic, Reductions, Readable):
             )
         return self._fill(self.device.array(source.reshape(self.shape), self.shape, self.dtype))
 
-    def copy_data(self, other: Tensor) -> Self:
-        require_tensor(other)
-        if other.size() != self.size():
-            raise ValueError(f"copy_data: {other._type} does not fill {self._type}")
-        source = other.detach().to_device(self.device)
+    def copy_data(self, t: Tensor) -> Self:
+        require_tensor(t)
+        if t.size() != self.size():
+            raise ValueError(f"copy_data: {t._type} does not fill {self._type}")
+        source = t.detach().to_device(self.device)
         return self._fill(reshaped(cast(source, self.dtype), self.shape)._value)
 
     def copy_from(self, source: Tensor | Array) -> Self:
@@ -256,10 +256,10 @@ class Tensor(RowArithmetic, Reductions, Readable):
             return self._become(cast(self, dtype))
         return self._become(cast(self.detach(), dtype))
 
-    def reset_like(self, other: Tensor) -> Self:
-        """Become zeros with the shape, dtype and device of `other`."""
-        require_tensor(other)
-        return self._become(Tensor(other.shape, other.device, other.dtype))
+    def reset_like(self, t: Tensor) -> Self:
+        """Become zeros with the shape, dtype and device of `t`."""
+        require_tensor(t)
+        return self._become(Tensor(t.shape, t.device, t.dtype))
 
     def _become(self, new: Tensor) -> Self:
         self._refuse_if_selection()
