@@ -300,3 +300,15 @@ def test_weights_made_later_take_the_dtype_of_the_input(graph):
     net = layer.Sequential(layer.SeparableConv2d(3, 3), layer.GroupNorm(3), layer.Linear(2))
     net(randn(*IMAGE).as_type("float64"))
     assert {t.dtype.name for t in net.get_states().values()} == {"float64"}
+
+
+def test_a_weight_that_a_constant_replaces_is_still_a_state():
+    net = layer.Sequential(layer.Embedding(3, 2), layer.Linear(2, 2))
+    net[0].W = tensor.ones((3, 2))
+    assert [(name, p.name) for name, p in net.get_params().items()] == [
+        ("layers.1.W", "layers.1.W"),
+        ("layers.1.b", "layers.1.b"),
+    ]
+    assert list(net.get_states()) == ["layers.0.W", "layers.1.W", "layers.1.b"]
+    with pytest.raises(TypeError, match="not list"):
+        layer.Sequential([layer.ReLU()])

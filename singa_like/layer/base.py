@@ -87,6 +87,7 @@ class Layer:
 
     def get_params(self) -> dict[str, Tensor]:
         """The parameters themselves, by their dotted names."""
+        self._name_tensors()
         return {name: t for name, t in self._tensors() if t._is_parameter}
 
     def get_states(self) -> dict[str, Tensor]:
@@ -189,10 +190,11 @@ class Layer:
 
     def _members(self, prefix: str, kinds: tuple[type, ...]) -> list[tuple[str, Any]]:
         """Last first."""
+        kept = (*self.state_names, *self.weight_names)
         members = [
             (prefix + name, value)
             for name, value in vars(self).items()
-            if _is_part(value, kinds) or (name in self.state_names and isinstance(value, Tensor))
+            if _is_part(value, kinds) or (name in kept and isinstance(value, Tensor))
         ]
         counts: Counter[str] = Counter()
         for layer in [ref() for ref in self._adopted]:

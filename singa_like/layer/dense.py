@@ -68,6 +68,7 @@ class Gemm(Layer):
 class Embedding(Layer):
     """Looks integers up in `W`, which is (input_dim, output_dim) and standard normal at first."""
 
+    weight_names = ("W",)
     W: Tensor
 
     def __init__(self, input_dim: int, output_dim: int) -> None:
