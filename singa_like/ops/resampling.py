@@ -1,7 +1,6 @@
 """Resizing, one axis at a time: each new element is a weighted sum of a few old ones."""
 
 import functools
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -30,9 +29,11 @@ class Resample(Op):
 
     def expand(self, x: Node, *tables: Node, axes: Shape) -> Node:
         steps = list(zip(axes, tables[::4], tables[1::4], strict=True))
-        # The last axis is the slowest to resize, so it goes while the images are smallest.
-        grows = math.prod(s.shape[0] for _, s, _ in steps) > math.prod(x.shape[a] for a in axes)
-        for axis, sources, weights in reversed(steps) if grows else steps:
+        # Axes shrink before any grows, so no value on the way is larger than both ends. The last
+        # axis is the slowest to resize, so it goes while the images are smallest.
+        shrinking = [step for step in steps if step[1].shape[0] <= x.shape[step[0]]]
+        growing = [step for step in steps if step[1].shape[0] > x.shape[step[0]]]
+        for axis, sources, weights in shrinking + growing[::-1]:
             x = move_axis(_mixed(move_axis(x, axis, 0), sources, weights), 0, axis)
         return x
 
