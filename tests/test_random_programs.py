@@ -137,6 +137,67 @@ class Program:
         other = self.choose.choice([y for y in self.pool if y.shape == x.shape])
         return tensor.concatenate([x, other], self.choose.randrange(x.ndim()))
 
+    def join(self, x):
+        """Equal parts, which share one nest."""
+        parts = [self.choose.choice([x, -x, x[..., ::-1] if x.ndim() else x]) for _ in range(3)]
+        return tensor.stack(parts[self.choose.randrange(2) :], self.choose.randint(0, x.ndim()))
+
+    def along(self, x):
+        if not x.ndim():
+            return None
+        axis = self.choose.randrange(x.ndim())
+        shape = [self.choose.choice((n, n, n // 2 + 1)) for n in x.shape]
+        shape[axis] = self.choose.choice((1, 3, x.shape[axis] + 1))
+        draws = np.random.default_rng(self.choose.getrandbits(32))
+        indices = tensor.from_numpy(draws.integers(-x.shape[axis], x.shape[axis], shape))
+        scatter = self.choose.choice([None, autograd.scatter_elements, autograd.scatter_add])
+        if scatter is None:
+            return autograd.gather_elements(x, indices, axis)
+        return scatter(x, indices, autograd.expand(self._partner(shape), shape), axis)
+
+    def pad(self, x):
+        pads = self.choose.choices((0, 0, 1, 2, 7), k=2 * x.ndim())
+        kind = self.choose.choice(["constant", "reflect", "edge", "wrap"])
+        return autograd.pad(x, kind, pads).clone() if x.ndim() <= 4 else None
+
+    def top(self, x):
+        if not x.ndim():
+            return None
+        axis = self.choose.randrange(x.ndim())
+        count = min(self.choose.choice((1, 2, 9)), x.shape[axis])
+        # Only keys of 32 bits are shortlisted.
+        _, places = tensor.topk(x.as_type(self.choose.choice(["int32", "int16"])), count, axis)
+        return autograd.gather_elements(x, places, axis)
+
+    def resample(self, x):
+        """Weights that are powers of a half keep the sums exact."""
+        scales = [self.choose.choice((1, 1, 2, 0.5 if n > 1 else 4)) for n in x.shape]
+        return autograd.upsample(x, self.choose.choice(["nearest", "linear"]), scales).clone()
+
+    def convolve(self, x):
+        if x.ndim() not in (3, 4) or x.shape[1] > 64:
+            return None
+        groups = self.choose.choice([n for n in range(1, 65) if x.shape[1] % n == 0])
+        taps = [self.choose.choice((1, 2)) for _ in x.shape[2:]]
+        w = self._new((groups * self.choose.choice((1, 2)), x.shape[1] // groups, *taps))
+        y = autograd.conv(x, w, None, self.choose.choice((1, 2)), 1, group=groups)
+        return autograd.clip(y, -64, 64)
+
+    def recur(self, x):
+        """Each unit takes the state of just one other, so that the states grow slowly."""
+        width = self.choose.choice(self.extents[:4])
+        x = x[:, None] if x.ndim() == 2 else x
+        if x.ndim() != 3 or x.size() // x.shape[2] * width > MOST_ELEMENTS:
+            return None
+        steps, rows, features = x.shape
+        wh = autograd.sign(self._new((width, width))) * np.roll(np.eye(width), 1, 0)
+        state = autograd.expand(self._partner((rows, width)), (rows, width))
+        lengths = self.choose.choice([None, self.choose.choices(range(1, steps + 1), k=rows)])
+        weights = [self._new((features, width)), wh, self._new((2 * width,))[1 : width + 1]]
+        reverse = self.choose.random() < 0.5
+        results = autograd.recurrent(x, weights, [state], "relu", reverse, lengths)
+        return autograd.clip(self.choose.choice(results), -64, 64)
+
     def update(self, x):
         x += self._partner(x.shape)
 
