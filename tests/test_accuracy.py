@@ -72,3 +72,15 @@ def test_slopes_neither_overflow_nor_cancel(name, slope, dtype):
         found = autograd.grad(getattr(autograd, name)(leaf), leaf)[0].numpy()
     with np.errstate(all="ignore"):
         assert_within_ulps(found, slope(x.astype(np.longdouble)), x)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_remainders_are_exact(dtype):
+    random = np.random.default_rng(0)
+    y = (random.standard_normal(60_000) * 10.0 ** random.integers(-30, 8, 60_000)).astype(dtype)
+    # Just beside a multiple, the quotient rounds to the wrong side.
+    x = (y * np.rint(10 ** random.uniform(-1, 18, y.shape))).astype(dtype)
+    x = np.nextafter(x, random.choice([-np.inf, np.inf], y.shape).astype(dtype))
+    with mode(graph=True):
+        found = (tensor.from_numpy(x) % tensor.from_numpy(y)).numpy()
+    np.testing.assert_array_equal(found, x % y)

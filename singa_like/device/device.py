@@ -121,7 +121,7 @@ class Device:
         runner = signature.runners.get(self)
         if runner is None:
             runner = signature.runners[self] = runner_for(signature, self)
-        return runner(*values)
+        return runner(values)
 
     def defers(self, values: Sequence[Value]) -> bool:
         scope = current.scope

@@ -21,7 +21,7 @@ from singa_like.ops.composite import decompose, expand_all
 if TYPE_CHECKING:
     from singa_like.device.device import Device
 
-Runner: TypeAlias = Callable[..., Sequence[Array]]
+Runner: TypeAlias = Callable[[Sequence[Any]], Sequence[Array]]
 
 # Below this many element operations, NumPy is done before a compile could pay for itself.
 _LIGHT_WORK = 1 << 16
@@ -46,7 +46,7 @@ def runner_for(signature: Signature, device: Device) -> Runner:
         return _interpreter(simplify(simple))
     plans: dict[tuple[Shape, ...], Plan] = {}
 
-    def compiled(*arrays: Array) -> Sequence[Array]:
+    def compiled(arrays: Sequence[Array]) -> Sequence[Array]:
         layouts = tuple([array.strides for array in arrays])
         plan = plans.get(layouts)
         if plan is None:
@@ -78,14 +78,14 @@ def _interpreter(graph: Graph) -> Runner:
     outputs = picker([numbers[node] for node in graph.outputs])
     if len(steps) == 1 and graph.nodes[0].args == graph.inputs and graph.outputs == (*graph.nodes,):
         function = steps[0][0]
-        return lambda *arrays: (quiet.run(function, *arrays),)
+        return lambda arrays: (quiet.run(function, *arrays),)
 
     def interpret(values: list[Array]) -> Sequence[Array]:
         for function, operands in steps:
             values.append(function(*operands(values)))
         return outputs(values)
 
-    return lambda *arrays: quiet.run(interpret, [*arrays])
+    return lambda arrays: quiet.run(interpret, [*arrays])
 
 
 def _reference(node: Node) -> Callable[..., Any]:

@@ -19,6 +19,7 @@ from singa_like.ir.types import (
     dense_strides,
 )
 from singa_like.ops.base import (
+    Composite,
     Coordinates,
     Gradients,
     Pointwise,
@@ -274,6 +275,17 @@ row_major = Hint("row_major")
 """Whatever reads this finds it in memory, in row-major order."""
 afresh = Hint("afresh")
 """What is computed from this is computed again, and not shared with an earlier equal value."""
+
+
+@Composite
+def stack(*parts: Node, axis: int) -> Node:
+    if len({part.shape for part in parts}) > 1:
+        raise ValueError("the shapes differ")
+    shape = (*parts[0].shape[:axis], 1, *parts[0].shape[axis:])
+    return concatenate(*(reshape(part, shape=shape) for part in parts), axis=axis)
+
+
+stack.arithmetic = False
 
 
 def full(value: Any, shape: Shape, dtype: DType) -> Node:

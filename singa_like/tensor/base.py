@@ -144,10 +144,7 @@ def apply(op: Op, *operands: T, others: list[T] | None = None, **attrs: Any) -> 
         types = tuple(operand._type for operand in operands)
         signature = remember(key, Signature(op, types, attrs))
     results = device.execute(signature, values)
-    # As `_wrap`, whose call would take a tenth of a small operation's time.
-    result: T = _new(first._result_class)
-    result._value, result._type, result.device = results[0], signature.types[0], device
-    result.creator, result.requires_grad = None, False
+    result = first._wrap(results[0], signature.types[0], device)
     if others is not None:
         others += map(first._wrap, results[1:], signature.types[1:], itertools.repeat(device))
     if tracked:

@@ -7,7 +7,7 @@ import numpy as np
 
 from singa_like.ops import elementwise, movement, normalization, reduction, sorting
 from singa_like.ops.along import take_along
-from singa_like.tensor.axes import Axes, checked_axes, checked_axis, reshaped
+from singa_like.tensor.axes import Axes, checked_axes, checked_axis
 from singa_like.tensor.base import apply
 from singa_like.tensor.elementwise import into
 from singa_like.tensor.promotion import beside, floating, promoted, require_tensor, scalar, summable
@@ -35,10 +35,9 @@ def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     require_tensor(*tensors)
     if not len(tensors):
         raise ValueError("stack: there is nothing to join")
-    if len({t.shape for t in tensors}) > 1:
-        raise ValueError(f"stack({', '.join(str(t._type) for t in tensors)}): the shapes differ")
-    (axis,) = checked_axes("stack", tensors[0], (axis,), tensors[0].ndim() + 1)
-    return concatenate([reshaped(t, (*t.shape[:axis], 1, *t.shape[axis:])) for t in tensors], axis)
+    parts: Sequence[Tensor] = promoted(*tensors)
+    (axis,) = checked_axes("stack", parts[0], (axis,), parts[0].ndim() + 1)
+    return apply(movement.stack, *parts, axis=axis)
 
 
 def repeat(t: Tensor, repeats: int | Sequence[int], axis: int | None = None) -> Tensor:

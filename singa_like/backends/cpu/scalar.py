@@ -20,7 +20,7 @@ _OPCODES = {
     "xor": ("", "xor", "xor"),
     "shift_right": ("", "ashr", "lshr"),
     "truncated_divide": ("", "sdiv", "udiv"),
-    "truncated_mod": ("frem", "srem", "urem"),
+    "truncated_mod": ("", "srem", "urem"),
     "less": ("fcmp olt", "icmp slt", "icmp ult"),
     "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
     "equal": ("fcmp oeq", "icmp eq", "icmp eq"),
@@ -60,6 +60,8 @@ def apply(b: Builder, op: str, dtype: DType, *args: Value) -> Value:
         return b.multiply_add(*args)
     if op in ("maximum", "minimum"):
         return _extreme(b, op, dtype, *args)
+    if (op, x.element) in transcendental.FUNCTIONS:
+        return transcendental.FUNCTIONS[op, x.element](b, *args)
     if op in _OPCODES:
         opcode = _OPCODES[op]["fi".index(kind) if kind in "fi" else 2]
         if "cmp" in opcode:
@@ -71,8 +73,6 @@ def apply(b: Builder, op: str, dtype: DType, *args: Value) -> Value:
         return _integer_unary(b, op, kind, x)
     if op == "negative":
         return b.pure(f"fneg {x}", x.element, x.lanes)
-    if (op, x.element) in transcendental.FUNCTIONS:
-        return transcendental.FUNCTIONS[op, x.element](b, *args)
     return _library_erf(b, x) if op == "erf" else b.intrinsic(_INTRINSICS.get(op, op), *args)
 
 

@@ -137,8 +137,26 @@ def cos(b: Builder, x: Value) -> Value:
     return _wave(b, x, "cos", 1)
 
 
+def truncated_mod(b: Builder, x: Value, y: Value) -> Value:
+    """Exact, since a fused multiply-add rounds only its result."""
+    x, y = b.alike(x, y)
+    if not b.target.fused_multiply_add:
+        return b.binary("frem", x, y)
+    size, divisor = b.intrinsic("fabs", x), b.intrinsic("fabs", y)
+    count = b.intrinsic("floor", b.binary("fdiv", size, divisor))
+    rest, other = (b.multiply_add(b.binary("fsub", n, count), divisor, size) for n in (0, 1))
+    quick = b.intrinsic("copysign", b.select(b.compare("fcmp olt", rest, 0), other, rest), x)
+    is_inexact = b.compare("fcmp uge", count, 2 ** _FORMATS[x.element].mantissa_bits)
+    is_hard = b.binary("or", is_inexact, b.compare("fcmp oeq", divisor, math.inf))
+    return _unless(b, is_hard, quick, lambda: b.binary("frem", x, y))
+
+
 FUNCTIONS: dict[tuple[str, str], Callable[..., Value]] = {
-    **{(f.__name__, element): f for f in (exp, log, tanh, sin, cos) for element in _FORMATS},
+    **{
+        (f.__name__, element): f
+        for f in (exp, log, tanh, sin, cos, truncated_mod)
+        for element in _FORMATS
+    },
     ("erf", "float"): erf,
     ("pow", "float"): power,
 }
@@ -162,12 +180,15 @@ def _wave(b: Builder, x: Value, name: str, quarter_turns: int) -> Value:
     is_odd, is_negative = (b.compare("icmp ne", b.binary("and", quadrant, n), 0) for n in (1, 2))
     size = b.select(is_odd, cosine, b.binary("fmul", angle, sine_ratio))
     quick = b.select(is_negative, b.pure(f"fneg {size}", x.element, x.lanes), size)
-    result, is_large = (
-        Variable(b, quick),
-        b.compare("fcmp ogt", b.intrinsic("fabs", x), _LARGEST_ANGLE),
-    )
-    with b.when(b.any_lane(is_large)):
-        result.set(b.select(is_large, b.intrinsic(name, x), quick))
+    is_large = b.compare("fcmp ogt", b.intrinsic("fabs", x), _LARGEST_ANGLE)
+    return _unless(b, is_large, quick, lambda: b.intrinsic(name, x))
+
+
+def _unless(b: Builder, is_hard: Value, quick: Value, exact: Callable[[], Value]) -> Value:
+    """`exact` calls the C library for each lane, so it runs only if some lane needs it."""
+    result = Variable(b, quick)
+    with b.when(b.any_lane(is_hard)):
+        result.set(b.select(is_hard, exact(), quick))
     return result.get()
 
 
