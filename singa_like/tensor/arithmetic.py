@@ -11,7 +11,7 @@ from singa_like.ir.graph import Op
 from singa_like.ops import elementwise as ops
 from singa_like.ops.linalg import matmul
 from singa_like.ops.movement import reshape
-from singa_like.tensor.base import TensorBase, apply
+from singa_like.tensor.base import TensorBase, apply, apply_to_pair
 from singa_like.tensor.promotion import binary, cast, compare, divide, power
 
 _OPERANDS = (TensorBase, int, float, np.ndarray, np.generic, list, tuple)
@@ -27,7 +27,7 @@ def _operators(compute: Op | Callable[[Any, Any], Any]) -> tuple[Any, Any, Any]:
 
     def plain(self: Any, other: Any) -> Any:
         if op and type(other) is type(self) and other._type.dtype is self._type.dtype:
-            return apply(op, self, other)
+            return apply_to_pair(op, self, other)
         return function(self, other) if isinstance(other, _OPERANDS) else NotImplemented
 
     def reflected(self: Any, other: Any) -> Any:

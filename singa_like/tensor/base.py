@@ -153,6 +153,20 @@ def apply(op: Op, *operands: T, others: list[T] | None = None, **attrs: Any) -> 
     return result
 
 
+def apply_to_pair(op: Op, a: T, b: T) -> T:
+    """`apply` for Python's operators, without the loop that takes a sixth of a small `a + b`."""
+    signature, device = known.get((op, a._type, b._type)), a.device
+    if signature is None or b.device is not device:
+        return apply(op, a, b)
+    values = [a._value, b._value]
+    results = device.execute(signature, values)
+    result = a._wrap(results[0], signature.types[0], device)
+    if a.requires_grad or b.requires_grad:
+        values += results
+        _note_on_tape(result, signature, (a, b), values)
+    return result
+
+
 def _note_on_tape(
     result: TensorBase, signature: Signature, operands: Sequence[TensorBase], values: list[Value]
 ) -> None:

@@ -163,6 +163,8 @@ class _Scheduler:
     def sliding_loop(self, *, partial: bool) -> tuple[int, int] | None:
         """A loop along which windows overlap, and how many of its turns share their loads."""
         split = self.shared_loops(partial=partial)
+        if len(split) > 2 and self.turns(split[:-1]) >= _ENOUGH_UNITS // 8:
+            split.pop()  # Sliding along it is worth more than finer units.
         taps = self.unrolled_loops(self.kept if partial else sorted(self.reduced), split)
         others = [a for a in range(len(self.extents)) if a not in (*split, *taps, self.vector)]
         if not taps or not others or others[-1] < max(split, default=0) or self.nest.scatters:
