@@ -280,9 +280,9 @@ class Lowering:
         return result
 
     def _scatter(self, node: Node, op: Scatter) -> Placement:
-        result, nest = self._to_update(node), self.nest(node.args[2].shape)
+        result, nest = self._to_update(node), self.nest(node.args[-1].shape)
         place, reduced = op.place(nest, node, nest.at)
-        nest.store(result, place, nest.read(node.args[2], nest.at), op.combine)
+        nest.store(result, place, nest.read(node.args[-1], nest.at), op.combine)
         nest.finish(op.name, reduced=reduced, scatters=True)
         return result
 

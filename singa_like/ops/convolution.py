@@ -59,18 +59,22 @@ class ConvInputGradient(Op):
 
     def expand(self, dy: Node, w: Node, *, window: Window, groups: int, image: Shape) -> Node:
         reverse = reversed_window(window)
-        if _is_depthwise(w.shape, groups):
-            if reverse:
-                return conv(dy, flipped(w), window=reverse, groups=groups)
-            spread = reshape(dy, shape=(*dy.shape, *[1] * window.rank))
-            return fold(spread * _per_channel(w), window=window, image=image)
-        filters = move_axis(_filters_by_group(w, groups), -1, 1)
-        matrix = reshape(filters, shape=(*filters.shape[:2], math.prod(filters.shape[2:])))
-        flat = contract(_by_group(channels_last(dy), groups), matrix, batch=1)
-        patches = _from_groups(reshape(flat, shape=(*flat.shape[:-1], *filters.shape[2:])))
+        if reverse and _is_depthwise(w.shape, groups):
+            return conv(dy, flipped(w), window=reverse, groups=groups)
+        patches = self.patches(dy, w, groups)
         if reverse and math.prod(window.size) == 1:
             return reshape(patches, shape=patches.shape[: dy.ndim])
         return fold(patches, window=window, image=image)
+
+    @staticmethod
+    def patches(dy: Node, w: Node, groups: int) -> Node:
+        """The gradient of each window, as `fold` takes it."""
+        if _is_depthwise(w.shape, groups):
+            return reshape(dy, shape=(*dy.shape, *[1] * (w.ndim - 2))) * _per_channel(w)
+        filters = move_axis(_filters_by_group(w, groups), -1, 1)
+        matrix = reshape(filters, shape=(*filters.shape[:2], math.prod(filters.shape[2:])))
+        flat = contract(_by_group(channels_last(dy), groups), matrix, batch=1)
+        return _from_groups(reshape(flat, shape=(*flat.shape[:-1], *filters.shape[2:])))
 
     def gradient(
         self, dz: Node, z: Node, dy: Node, w: Node, *, window: Window, groups: int, image: Shape

@@ -61,7 +61,7 @@ class Scatter(Structured):
         self.combine = combine
 
     def work(self, node: Node) -> int:
-        return node.size + ROW_WORK * node.args[2].size
+        return node.size + ROW_WORK * node.args[-1].size
 
     def infer(self, table: TensorType, rows: TensorType, updates: TensorType) -> TensorType:
         require_same_dtype(table, updates)

@@ -11,7 +11,8 @@ from singa_like.ir.index import Index
 from singa_like.ir.types import INT32, Array, Shape, TensorType, ceil_div
 from singa_like.ops.base import Coordinates, Gradients, Pointwise, Reader, View, require_kind
 from singa_like.ops.elementwise import equal, to, where
-from singa_like.ops.movement import full, move_axis, pad, reshape, row_major
+from singa_like.ops.indexing import Scatter
+from singa_like.ops.movement import full, move_axis, pad, reshape, row_major, section
 from singa_like.ops.reduction import first_position, max_, positions_among, sum_
 
 _CHANNELS_TO_VECTORISE = 8
@@ -67,9 +68,7 @@ class Unfold(View):
         return [fold(dy, window=window, image=x.shape[2:])]
 
     def source(self, reader: Reader, node: Node, at: Coordinates) -> Coordinates:
-        window = node.attrs["window"]
-        steps = zip(at[2:], window.stride, at[2 + window.rank :], window.dilation, strict=False)
-        return (*at[:2], *(place * stride + tap * gap for place, stride, tap, gap in steps))
+        return (*at[:2], *_pixel(node.attrs["window"], at[2:]))
 
 
 class Overlaps(Pointwise):
@@ -122,6 +121,17 @@ class Fold(Op):
         return [windows(dy, window)]
 
 
+class AddWindows(Scatter):
+    """Adds (batch, positions..., taps..., channels) onto padded, channels-last images."""
+
+    def infer(self, images: TensorType, patches: TensorType, *, window: Window) -> TensorType:  # type: ignore[override]
+        return images
+
+    def place(self, reader: Reader, node: Node, at: Coordinates) -> tuple[Coordinates, Shape]:
+        window = node.attrs["window"]
+        return (at[0], *_pixel(window, at[1:-1]), at[-1]), tuple(range(1, 1 + window.rank))
+
+
 class Pool(Op):
     def infer(self, x: TensorType, *, window: Window) -> TensorType:
         require_kind(x, "f")
@@ -162,6 +172,7 @@ class AveragePool(Pool):
 
 unfold = Unfold("unfold")
 overlaps = Overlaps("overlaps")
+add_windows = AddWindows("add_windows", "add")
 fold = Fold("fold")
 max_pool = MaxPool("max_pool")
 average_pool = AveragePool("avg_pool")
@@ -185,6 +196,21 @@ def windows(x: Node, window: Window, fill: float = 0) -> Node:
 def over_taps(reduce: Op, patches: Node) -> Node:
     taps = _tap_axes(patches)
     return reshape(reduce(patches, axes=taps), shape=patches.shape[: taps[0]])
+
+
+def _pixel(window: Window, at: Coordinates) -> Coordinates:
+    """From the positions and then the taps."""
+    steps = zip(at, window.stride, at[window.rank :], window.dilation, strict=False)
+    return tuple(place * stride + tap * gap for place, stride, tap, gap in steps)
+
+
+def fold_by_adding(patches: Node, window: Window, image: Shape) -> Node:
+    """`fold`, for patches with their channels innermost. It spends no time on taps that miss."""
+    zeros = full(0, (patches.shape[0], *window.padded(image), patches.shape[1]), patches.dtype)
+    total = add_windows(zeros, move_axis(patches, 1, -1), window=window)
+    for axis, ((before, _), extent) in enumerate(zip(window.padding, image, strict=True), 1):
+        total = section(total, axis, before, extent)
+    return move_axis(total, -1, 1)
 
 
 def _per_window(dy: Node, window: Window) -> Node:

@@ -5,9 +5,10 @@ import math
 from singa_like.backends.cpu.target import Target
 from singa_like.backends.cpu.winograd import Problem, suits_winograd
 from singa_like.ir.graph import Graph, Node, placeholder
-from singa_like.ir.types import ceil_div
+from singa_like.ir.types import HALVES, ceil_div
 from singa_like.ops.convolution import conv, conv_input_gradient, flipped, reversed_window
 from singa_like.ops.movement import move_axis, reshape
+from singa_like.ops.window import fold_by_adding
 
 # To store one vector of one tap, and to add it to the image.
 _FOLD_CYCLES = 3
@@ -15,14 +16,32 @@ _FOLD_CYCLES = 3
 _WINOGRAD_DOUBT = 1.25
 
 
-def as_forward_convolution(node: Node, target: Target) -> Graph | None:
+def quicker_input_gradient(node: Node, target: Target) -> Graph | None:
+    """A way that suits the CPU better than the op's own, if there is one."""
+    if node.op is not conv_input_gradient or node.dtype in HALVES:
+        return None
+    if not all(x.size for x in (node, *node.args)):
+        return None
+    return _as_forward_convolution(node, target) or _by_adding_windows(node, target)
+
+
+def _by_adding_windows(node: Node, target: Target) -> Graph | None:
+    """Windows overlap, so only whole images can be shared among the cores."""
+    window, groups = node.attrs["window"], node.attrs["groups"]
+    dy, w = (placeholder(arg.type) for arg in node.args)
+    overlap = any(map(int.__gt__, window.span, window.stride))
+    if groups > 1 or not overlap or node.shape[0] < target.cores:
+        return None
+    patches = conv_input_gradient.patches(dy, w, groups)
+    return Graph([dy, w], [fold_by_adding(patches, window, node.attrs["image"])])
+
+
+def _as_forward_convolution(node: Node, target: Target) -> Graph | None:
     """An input gradient as a convolution with flipped filters, where that is quicker.
 
     The op's own way is one product for all the taps, which are then folded onto the image. That
     does no work for padding, and fills the vectors however few the channels.
     """
-    if node.op is not conv_input_gradient or node.size == 0:
-        return None
     window, groups = reversed_window(node.attrs["window"]), node.attrs["groups"]
     dy, w = (placeholder(arg.type) for arg in node.args)
     outputs, inputs, *taps = (w.shape[0] // groups, *w.shape[1:])
