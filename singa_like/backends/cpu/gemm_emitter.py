@@ -6,6 +6,7 @@ Each row of the tile has a pointer of its own, so the left operand may be any st
 """
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple, TypeAlias
@@ -46,8 +47,8 @@ class Origin(NamedTuple):
 class GemmCode(NamedTuple):
     """Runs `outer`, `inner`, blocks of `depth`, `panels`, then tiles of `rows`.
 
-    The units are the turns of `outer` and `rows`; or, if it `splits_depth`, those of `outer` and of
-    all but the last `depth` loop. Columns are adjacent in the right operand and in the result.
+    The units are the turns of `outer` and `rows`; or, if it `splits_depth`, those of `outer` and
+    `depth`. Columns are adjacent in the right operand and in the result.
     """
 
     dtype: DType
@@ -61,6 +62,8 @@ class GemmCode(NamedTuple):
     inner: tuple[Loop, ...]
     rows: tuple[Loop, ...]
     depth: tuple[Loop, ...]
+    whole_depth: tuple[Loop, ...]
+    """Further loops of depth, which are never cut into blocks."""
     panels: Loop
     columns: int
     row_block: int
@@ -95,20 +98,20 @@ class _Cursor(NamedTuple):
 
 
 class _Operand(NamedTuple):
-    """A pointer, and its strides along the two innermost depth loops."""
+    """A pointer, and its strides along the last `depth` loop and those of `whole_depth`."""
 
     pointer: Value
-    strides: tuple[Integer, Integer]
+    strides: Sequence[Integer]
 
 
 class _Step(NamedTuple):
-    """The turns of the two innermost depth loops."""
+    """The turns of the last `depth` loop, and of those of `whole_depth`."""
 
     major: Integer
-    minor: Integer
+    minor: Sequence[Integer]
 
     def offset(self, operand: _Operand) -> Integer:
-        return self.major * operand.strides[0] + self.minor * operand.strides[1]
+        return sum(map(operator.mul, (self.major, *self.minor), operand.strides))  # type: ignore[no-any-return]
 
 
 class _Fetch(NamedTuple):
@@ -142,6 +145,11 @@ class _Emitter:
     def at(self, pointer: Value, offset: Integer) -> Value:
         return self.b.address(pointer, self.element, offset)
 
+    def operand(self, buffer: int, offset: Integer) -> _Operand:
+        loops = (self.code.depth[-1], *self.code.whole_depth)
+        strides = [loop.left if buffer == LEFT else loop.right for loop in loops]
+        return _Operand(self.at(self.buffers[buffer], offset), strides)
+
     def emit(self) -> None:
         code, b = self.code, self.b
         row_count = math.prod(loop.extent for loop in code.rows)
@@ -154,7 +162,7 @@ class _Emitter:
             ):
                 self.block(plane, start, stop, depth)
             return
-        steps = math.prod(loop.extent for loop in code.depth[:-1])
+        steps = math.prod(loop.extent for loop in code.depth)
         with (
             b.runs([*outer, row_count], b.begin, b.end, code.row_block) as (leading, start, stop),
             self.inner_loops(_Cursor().moved(code.outer, leading)) as plane,
@@ -163,9 +171,13 @@ class _Emitter:
             self.block(cursor, start, stop, depth)
 
     @contextmanager
+    def nested(self, loops: Sequence[Loop]) -> Iterator[list[Integer]]:
+        with ExitStack() as stack:
+            yield [stack.enter_context(self.b.loop(0, loop.extent)) for loop in loops]
+
+    @contextmanager
     def inner_loops(self, cursor: _Cursor) -> Iterator[_Cursor]:
-        with ExitStack() as loops:
-            turns = [loops.enter_context(self.b.loop(0, loop.extent)) for loop in self.code.inner]
+        with self.nested(self.code.inner) as turns:
             yield cursor.moved(self.code.inner, turns)
 
     @contextmanager
@@ -173,7 +185,7 @@ class _Emitter:
         self, cursor: _Cursor, outer: Sequence[Loop], begin: Integer, end: Integer
     ) -> Iterator[tuple[_Cursor, _DepthBlock]]:
         code, b = self.code, self.b
-        loops = [*outer, *code.depth[:-1]]
+        loops = [*outer, *code.depth]
         untouched = Variable(b, b.starts_task)
         with b.runs([loop.extent for loop in loops], begin, end, code.depth_block) as run:
             leading, start, stop = run
@@ -187,8 +199,7 @@ class _Emitter:
     def block(self, cursor: _Cursor, start: Integer, stop: Integer, depth: _DepthBlock) -> None:
         """Rows `[start, stop)` times every panel, over one block of depth."""
         code, b = self.code, self.b
-        blocked, last = code.depth[-2:]
-        left = _Operand(self.at(self.buffers[LEFT], cursor.left), (blocked.left, last.left))
+        left = self.operand(LEFT, cursor.left)
         if code.left_copy_pitch is not None:
             left = self.copy_rows(left, depth.turns, start, stop, code.left_copy_pitch)
         remaining = code.columns - cursor.column
@@ -225,8 +236,7 @@ class _Emitter:
         depth: _DepthBlock,
     ) -> None:
         code, b = self.code, self.b
-        blocked, last = code.depth[-2:]
-        right = _Operand(self.at(self.buffers[RIGHT], place.right), (blocked.right, last.right))
+        right = self.operand(RIGHT, place.right)
         readable: Masks = [None] * len(masks)
         if code.copies_right:
             right = self.copy_panel(right, depth.turns, masks)
@@ -257,15 +267,14 @@ class _Emitter:
         code, b = self.code, self.b
         if not code.prefetches_right:
             return None
-        blocked, last = code.depth[-2:]
+        blocked = code.depth[-1]
         onward = code.inner[-1].right if code.inner else turns * blocked.right
         if code.outer and not code.inner:
             is_last = b.compare("icmp eq", b.integer(turns), blocked.extent)
             onward = b.select(is_last, b.integer(code.outer[-1].right), onward)
         has_more = b.compare("icmp slt", b.integer(number), count)
         offset = b.select(has_more, b.integer(number * code.panels.right), onward)
-        pointer = self.at(self.buffers[RIGHT], offset + cursor.right)
-        return _Operand(pointer, (blocked.right, last.right))
+        return self.operand(RIGHT, offset + cursor.right)
 
     def share_to_fetch(
         self, upcoming: _Operand, tile: Integer, tiles: Integer, turns: Integer
@@ -312,11 +321,14 @@ class _Emitter:
 
     @contextmanager
     def depth_steps(self, start: Integer, stop: Integer) -> Iterator[_Step]:
-        with self.b.loop(start, stop) as major, self.b.loop(0, self.code.depth[-1].extent) as minor:
+        with self.b.loop(start, stop) as major, self.nested(self.code.whole_depth) as minor:
             yield _Step(major, minor)
 
     def compact(self, buffer: int, pitch: Integer) -> _Operand:
-        return _Operand(self.buffers[buffer], (pitch * self.code.depth[-1].extent, pitch))
+        strides = [pitch]
+        for loop in reversed(self.code.whole_depth):
+            strides.insert(0, strides[0] * loop.extent)
+        return _Operand(self.buffers[buffer], strides)
 
     def copy_panel(self, source: _Operand, turns: Integer, masks: Masks) -> _Operand:
         """Strided rows would evict each other from the cache while the tiles reuse them."""

@@ -20,8 +20,8 @@ from singa_like.ops.linalg import Triangle
 _COPIED_PANEL_SHARE, _PACKED_PANEL_BYTES = 2 / 3, 128 << 10
 # So many tiles make up for copying a panel whose rows merely have gaps between them.
 _MANY_TILES = 12
-_MOST_BLOCK_STEPS = 512
-_ROW_BLOCK = 240
+_SHORT_BLOCK_STEPS, _MOST_BLOCK_STEPS = 100, 512
+_LONG_ROW_RUN, _ROW_BLOCK = 96, 240
 # Each row of a tile takes a general register.
 _MOST_TILE_ROWS = 10
 _MOST_TILE_VECTORS = 4
@@ -109,6 +109,13 @@ class Product(Stage):
         self.split, self.packed, self.triangle = split, packed, triangle
         self.outer, self.inner, self.depth = merged(outer), merged(inner), merged(depth)
         self.rows = merged(rows) or (Loop(1),)
+        if (
+            split is Split.ROWS
+            and self.rows[-1].left == 1
+            and self.rows[-1].extent >= _LONG_ROW_RUN
+        ):
+            # Only rows that are one run of memory can be copied.
+            self.outer, self.rows = (*self.outer, *self.rows[:-1]), self.rows[-1:]
         repeats = [loop for loop in (*outer, *inner, *rows, *depth) if not loop.column]
         self.flops = 2 * _turns(repeats) * columns
 
@@ -124,8 +131,8 @@ def schedule_product(product: Product, target: Target) -> Scheduled:
     if product.packed and innermost.left == 1:
         panel_bytes = _PACKED_PANEL_BYTES
     most_steps = min(panel_bytes // (tile.width * dtype.itemsize), _MOST_BLOCK_STEPS)
-    depth, depth_block = _depth_blocking(product, most_steps)
-    block_steps = depth_block * depth[-1].extent
+    depth, whole_depth, depth_block = _depth_blocking(product.depth or (Loop(1),), most_steps)
+    block_steps = depth_block * _turns(whole_depth)
     row_block = round_up(ceil_div(row_count, ceil_div(row_count, _ROW_BLOCK)), tile.rows)
 
     def is_scattered(step: int) -> bool:
@@ -162,6 +169,7 @@ def schedule_product(product: Product, target: Target) -> Scheduled:
         inner=_all_sized(product.inner),
         rows=_all_sized(rows),
         depth=_all_sized(depth),
+        whole_depth=_all_sized(whole_depth),
         panels=_sized(product.panels),
         columns=Size(product.columns),
         row_block=Size(row_block),
@@ -175,7 +183,7 @@ def schedule_product(product: Product, target: Target) -> Scheduled:
         left_copy_pitch=pitch and Size(pitch),
     )
 
-    shared = [*outer, *(depth[:-1] if splits_depth else rows)]
+    shared = [*outer, *(depth if splits_depth else rows)]
     planes = _turns(outer) * _turns(product.inner)
     tiles = planes * product.panels.extent * ceil_div(row_count, tile.rows)
     tile_cycles = tile.rows * tile.vectors * (steps / 2 + 1.5 * ceil_div(steps, block_steps))
@@ -187,7 +195,7 @@ def schedule_product(product: Product, target: Target) -> Scheduled:
         product,
         code,
         buffers,
-        _uses(product, shared, [*outer, *product.inner, *rows, *depth, product.panels]),
+        _uses(product, shared, [*outer, *product.inner, *rows, *product.depth, product.panels]),
         _turns(shared),
         tiles * tile_cycles,
         prefetch_steps=tiles * steps,
@@ -199,13 +207,16 @@ def schedule_product(product: Product, target: Target) -> Scheduled:
     )
 
 
-def _depth_blocking(product: Product, most_steps: int) -> tuple[tuple[Loop, ...], int]:
-    """The depth loops, of which the last runs whole; and the turns of the one before in a block."""
-    depth = product.depth or (Loop(1),)
-    if len(depth) == 1 or depth[-1].extent > most_steps:
-        depth = (*depth, Loop(1))
-    blocked, most_turns = depth[-2].extent, max(most_steps // depth[-1].extent, 1)
-    return depth, ceil_div(blocked, ceil_div(blocked, most_turns))
+def _depth_blocking(
+    loops: Sequence[Loop], most_steps: int
+) -> tuple[Sequence[Loop], Sequence[Loop], int]:
+    """The loops that blocks cut, those that run whole, and a block's turns of the last cut."""
+    cut = len(loops) - (len(loops) > 1 and loops[-1].extent <= most_steps)
+    # Each block adds to the result in memory, which a short one does not make up for.
+    while cut > 1 and _turns(loops[cut - 1 :]) < min(_SHORT_BLOCK_STEPS, most_steps):
+        cut -= 1
+    blocked, most_turns = loops[cut - 1].extent, max(most_steps // _turns(loops[cut:]), 1)
+    return loops[:cut], loops[cut:], ceil_div(blocked, ceil_div(blocked, most_turns))
 
 
 def _uses(product: Product, shared: Sequence[Loop], loops: Sequence[Loop]) -> dict[Buffer, Use]:
