@@ -199,7 +199,7 @@ def schedule_product(product: Product, target: Target) -> Scheduled:
         _turns(shared),
         tiles * tile_cycles,
         prefetch_steps=tiles * steps,
-        step=1 if splits_depth or outer else tile.rows,
+        step=1 if splits_depth or (outer and row_count % tile.rows) else tile.rows,
         block_cycles=100 + block_cycles,
         owners=_turns(outer) if splits_depth and outer else 0,
         partials={result: (out, "add")} if partial else {},

@@ -169,6 +169,9 @@ class _Convolution:
         margins = tuple(before for before, _ in self.problem.window.padding)
         self.transform_tiles(self.node.args[0], self.matrices.patch, result, chunks, width, margins)
 
+    def transform_errors(self, result: _Planes, chunks: int, width: int) -> None:
+        self.transform_tiles(self.node.args[1], self.matrices.output, result, chunks, width, (0, 0))
+
     def forward(self) -> Placement:
         _, inputs, outputs, _, _ = self.problem
         # Whichever of the filters and the patches would be larger is never stored whole.
@@ -246,43 +249,71 @@ class _Convolution:
         _, inputs, outputs, _, _ = self.problem
         tile = choose_tile(inputs, outputs, FLOAT32, self.target)
         panels = ceil_div(outputs, tile.width)
-        # Small sums stay in or near the cache while the tiles stream by; with few, the reverse.
+        # Small sums stay in or near the cache while the tiles stream by.
         streams_tiles = self.fits(inputs, outputs, 1.25)
-        streams_sums = not streams_tiles and self.fits(self.tiles, tile.width, 0.5)
+        if not streams_tiles and self.fits(self.tiles, tile.width, 0.5):
+            return self.filter_gradient_of_few_tiles(tile, panels)
         patches = self.by_tile(outermost=streams_tiles, chunk=1, channel=inputs)
         errors = self.by_tile(outermost=streams_tiles, chunk=1, channel=outputs)
-        if streams_sums:
-            sums = _Planes(
-                padded=["plane"], panel=panels, channel=inputs, plane=self.planes, lane=tile.width
-            )
-        else:
-            sums = _Planes(
-                padded=["plane"], plane=self.planes, channel=inputs, panel=panels, lane=tile.width
-            )
-
+        sums = _Planes(
+            padded=["plane"], plane=self.planes, channel=inputs, panel=panels, lane=tile.width
+        )
         self.transform_patches(patches, 1, inputs)
-        self.transform_tiles(self.node.args[1], self.matrices.output, errors, 1, outputs, (0, 0))
+        self.transform_errors(errors, 1, outputs)
         plane = Loop(self.planes, patches["plane"], errors["plane"], sums["plane"])
-        panel = Loop(panels, 0, tile.width, sums["panel"], tile.width)
         product = Product(
             "winograd",
             (patches.place, errors.place, sums.place),
             tile,
             outputs,
-            outer=[] if streams_tiles else [panel] if streams_sums else [plane],
-            inner=[plane] if streams_tiles or streams_sums else [],
+            outer=[] if streams_tiles else [plane],
+            inner=[plane] if streams_tiles else [],
             rows=[Loop(inputs, 1, 0, sums["channel"])],
             depth=[Loop(self.tiles, patches["tile"], errors["tile"])],
-            panels=panel._replace(extent=1) if streams_sums else panel,
+            panels=Loop(panels, 0, tile.width, sums["panel"], tile.width),
             split=Split.DEPTH if streams_tiles else Split.ROWS,
             packed=False,
         )
         self.lowering.stages.append(product)
-        return self.transform_sums(sums, panels, tile)
+        return self.transform_sums(sums, panels, inputs, tile)
 
-    def transform_sums(self, sums: _Planes, panels: int, tile: Tile) -> Placement:
+    def filter_gradient_of_few_tiles(self, tile: Tile, panels: int) -> Placement:
+        """A panel of the errors stays in the cache, while the patches stream by, chunk by chunk."""
+        width = math.lcm(tile.rows, self.target.lanes(FLOAT32))
+        chunks, by_tile = (
+            ceil_div(self.problem.inputs, width),
+            {"plane": self.planes, "tile": self.tiles},
+        )
+        patches = _Planes(padded=["plane"], chunk=chunks, **by_tile, channel=width)
+        errors = _Planes(padded=["plane"], chunk=panels, **by_tile, channel=tile.width)
+        sums = _Planes(
+            padded=["plane"],
+            panel=panels,
+            channel=chunks * width,
+            plane=self.planes,
+            lane=tile.width,
+        )
+        self.transform_patches(patches, chunks, width)
+        self.transform_errors(errors, panels, tile.width)
+        panel = Loop(panels, 0, errors["chunk"], sums["panel"], tile.width)
+        product = Product(
+            "winograd",
+            (patches.place, errors.place, sums.place),
+            tile,
+            self.problem.outputs,
+            outer=[panel, Loop(chunks, patches["chunk"], 0, width * sums["channel"])],
+            inner=[Loop(self.planes, patches["plane"], errors["plane"], sums["plane"])],
+            rows=[Loop(width, 1, 0, sums["channel"])],
+            depth=[Loop(self.tiles, patches["tile"], errors["tile"])],
+            panels=panel._replace(extent=1),
+            packed=True,
+        )
+        self.lowering.stages.append(product)
+        return self.transform_sums(sums, panels, chunks * width, tile)
+
+    def transform_sums(self, sums: _Planes, panels: int, channels: int, tile: Tile) -> Placement:
         result = self.lowering.allocate(self.node.type, filter_order(2))
-        nest = self.lowering.nest((panels, self.problem.inputs, tile.width))
+        nest = self.lowering.nest((panels, channels, tile.width))
         panel, channel, lane = nest.at
         output = panel * tile.width + lane
         real = nest.body.inside((output,), (self.problem.outputs,))
