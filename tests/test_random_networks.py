@@ -38,6 +38,8 @@ def value_and_gradients(arrays, options, dtype):
 @seeded(15)
 @given(convolutions(), st.sampled_from(list(OTHER_HOSTS)))
 @example((((5, 64, 12, 12), (1, 64, 3, 3)), {"padding": (2, 0, 0, 1)}), "avx2")
+@example((((3, 130, 4, 7), (150, 130, 3, 3)), {"padding": 1}), "avx2")  # Few tiles.
+@example((((9, 40, 7, 8), (70, 40, 3, 3)), {"padding": 1, "stride": 2}), "neon")  # Short rows.
 def test_a_fused_convolution_matches_float64(convolution, unit):
     (x, w), options = convolution
     arrays = normal(*x), normal(*w, seed=1) / (3 * w[1] ** 0.5), normal(w[0], seed=2)
