@@ -13,6 +13,9 @@ from hypothesis import Phase, settings
 from singa_like import autograd, device, layer, module, tensor
 from singa_like.backends.cpu.compile import Compiler
 from singa_like.backends.cpu.target import host
+from singa_like.ir.types import bfloat16
+
+bfloat16()  # So that NumPy knows it by name.
 
 ROOT = Path(__file__).parent.parent
 TOLERANCES = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-12}

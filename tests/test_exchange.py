@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
-from singa_like import autograd, tensor
+from singa_like import autograd, module, tensor
 from singa_like.tensor import Tensor
-from tests.support import assert_same, normal, parameter
+from tests.support import assert_same, normal, parameter, run_python
 
 DTYPES = ["float32", "float64", "float16", "int8", "int64", "uint16", "bool"]
 VIEWS = [lambda x: x, lambda x: x.transpose(), lambda x: x[::-1, ::2], lambda x: x[:0]]
@@ -110,3 +110,15 @@ def test_an_unaligned_import(graph):
 def test_what_cannot_be_imported(source, message):
     with pytest.raises(TypeError, match=message):
         tensor.from_dlpack(source)
+
+
+def test_what_is_slow_to_import_waits_until_it_is_needed(tmp_path):
+    script = f"""
+import sys
+from singa_like import module, tensor
+assert not {{"ml_dtypes", "onnx", "llvmlite"}} & set(sys.modules)
+print(module.Module().load_states({str(tmp_path / "halves")!r})["x"].dtype)
+"""
+    module.Module().save_states(tmp_path / "halves", {"x": tensor.ones(2, dtype="bfloat16")})
+    result = run_python("-c", script)
+    assert (result.stdout, result.stderr) == ("bfloat16\n", "")

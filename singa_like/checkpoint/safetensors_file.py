@@ -14,7 +14,7 @@ import safetensors.numpy
 
 from singa_like.checkpoint.contents import CheckpointError, Contents
 from singa_like.checkpoint.nesting import flatten, unflatten
-from singa_like.ir.types import Array
+from singa_like.ir.types import Array, bfloat16
 
 FORMAT_VERSION = 1
 _VERSION, _MANIFEST, _CHECKSUM = (
@@ -62,6 +62,8 @@ def read(path: Path) -> Contents:
     """A safetensors file from elsewhere counts as weights alone."""
     try:
         with safetensors.safe_open(path, "np") as file:
+            if any(file.get_slice(name).get_dtype() == "BF16" for name in file.keys()):  # noqa: SIM118
+                bfloat16()  # NumPy knows the name only from then on.
             metadata, arrays = file.metadata() or {}, {n: file.get_tensor(n) for n in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, TypeError, AttributeError) as error:
         raise CheckpointError(

@@ -14,7 +14,7 @@ from singa_like.backends.cpu.plan import Plan, Run
 from singa_like.compiler.passes import simplify
 from singa_like.device.signature import Signature, picker
 from singa_like.ir.graph import Graph, Node
-from singa_like.ir.types import BFLOAT16, HALVES, Array, Shape
+from singa_like.ir.types import Array, Shape, is_bfloat16, is_half
 from singa_like.ops.base import View
 from singa_like.ops.composite import decompose, expand_all
 
@@ -62,8 +62,8 @@ def runner_for(signature: Signature, device: Device) -> Runner:
 
 def _without_reference(node: Node) -> Graph | None:
     # NumPy's own float16 ufuncs round just as a widened op does.
-    widened = {BFLOAT16} if isinstance(node.op.reference, np.ufunc) else HALVES
-    narrow = node.op.arithmetic and any(arg.dtype in widened for arg in node.args)
+    is_widened = is_bfloat16 if isinstance(node.op.reference, np.ufunc) else is_half
+    narrow = node.op.arithmetic and any(is_widened(arg.dtype) for arg in node.args)
     return decompose(node) if narrow or not node.op.defines("reference") else None
 
 

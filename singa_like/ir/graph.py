@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
-from singa_like.ir.types import FLOAT32, HALVES, MAX_ELEMENTS, DType, Shape, TensorType
+from singa_like.ir.types import FLOAT32, MAX_ELEMENTS, DType, Shape, TensorType, is_half
 
 Attrs: TypeAlias = Mapping[str, Any]
 Types: TypeAlias = tuple[TensorType, ...]
@@ -39,10 +39,10 @@ class Op:
 
         A composite's first result is of 16 bits if its first operand is; the others stay wide.
         """
-        wide = [TensorType(a.shape, FLOAT32) if a.dtype in HALVES else a for a in args]
+        wide = [TensorType(a.shape, FLOAT32) if is_half(a.dtype) else a for a in args]
         results = self.expand(*map(placeholder, wide if self.arithmetic else args), **attrs)
         first, *others = [results.type] if isinstance(results, Node) else [r.type for r in results]
-        if self.arithmetic and args[0].dtype in HALVES and first.dtype == FLOAT32:
+        if self.arithmetic and is_half(args[0].dtype) and first.dtype == FLOAT32:
             first = TensorType(first.shape, args[0].dtype)
         return (first, *others) if others else first
 

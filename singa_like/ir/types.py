@@ -1,5 +1,6 @@
 """Shapes, dtypes and the rules that combine them."""
 
+import functools
 import math
 import operator
 import threading
@@ -7,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex, TypeAlias
 from weakref import WeakValueDictionary
 
-import ml_dtypes
 import numpy as np
 
 Shape: TypeAlias = tuple[int, ...]
@@ -20,16 +20,12 @@ INT64: DType = np.dtype(np.int64)
 UINT32: DType = np.dtype(np.uint32)
 UINT64: DType = np.dtype(np.uint64)
 FLOAT16: DType = np.dtype(np.float16)
-BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
-HALVES = frozenset([FLOAT16, BFLOAT16])
-"""These only store values. Arithmetic on them is done in float32."""
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _SUPPORTED = {
-    name: np.dtype(name)
-    for name in ["bool", *_INTEGERS, "float16", "bfloat16", "float32", "float64"]
+    name: np.dtype(name) for name in ["bool", *_INTEGERS, "float16", "float32", "float64"]
 }
 _CANONICAL: dict[object, DType] = {
     **{dtype: dtype for dtype in _SUPPORTED.values()},
@@ -57,7 +53,7 @@ class TensorType:
         found = _types.get((shape, dtype))
         if found is None:
             new = super().__new__(cls)
-            new.shape, new.dtype, new.size = shape, _CANONICAL[dtype], math.prod(shape)
+            new.shape, new.dtype, new.size = shape, as_dtype(dtype), math.prod(shape)
             new.kind = kind_of(dtype)
             with _types_lock:
                 found = _types.setdefault((shape, dtype), new)
@@ -74,9 +70,27 @@ _types: WeakValueDictionary[tuple[Shape, DType], TensorType] = WeakValueDictiona
 _types_lock = threading.RLock()
 
 
+@functools.cache
+def bfloat16() -> DType:
+    """Loaded on first use, since that takes several times as long as importing this library."""
+    import ml_dtypes  # noqa: PLC0415
+
+    dtype = np.dtype(ml_dtypes.bfloat16)
+    return _CANONICAL.setdefault(dtype, dtype)
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    return dtype.type.__name__ == "bfloat16"
+
+
+def is_half(dtype: DType) -> bool:
+    """The 16-bit floats only store values. Arithmetic on them is done in float32."""
+    return dtype.itemsize == 2 and kind_of(dtype) == "f"
+
+
 def kind_of(dtype: DType) -> str:
     """NumPy's `kind`, except that bfloat16 counts as a float."""
-    return "f" if dtype.type is BFLOAT16.type else dtype.kind
+    return "f" if dtype.kind == "V" and is_bfloat16(dtype) else dtype.kind
 
 
 def as_dtype(name: Any) -> DType:
@@ -85,9 +99,10 @@ def as_dtype(name: Any) -> DType:
         raise TypeError("None is not a dtype")
     dtype = _CANONICAL.get(name)
     if dtype is None:
-        dtype = _SUPPORTED.get(np.dtype(name).name)
+        known = "bfloat16" if isinstance(name, str) and name == "bfloat16" else np.dtype(name).name
+        dtype = bfloat16() if known == "bfloat16" else _SUPPORTED.get(known)
     if dtype is None:
-        raise TypeError(f"dtype {np.dtype(name)} is not one of {', '.join(_SUPPORTED)}")
+        raise TypeError(f"dtype {np.dtype(name)} is not one of {', '.join(_SUPPORTED)}, bfloat16")
     return dtype
 
 
@@ -112,7 +127,8 @@ def promote(first: DType, second: DType) -> DType:
     """NumPy's promotion, except that an integer never widens a float."""
     floats = [dtype for dtype in (first, second) if kind_of(dtype) == "f"]
     if floats:
-        return FLOAT32 if set(floats) == HALVES else max(floats, key=lambda dtype: dtype.itemsize)
+        are_both_halves = first != second and is_half(first) and is_half(second)
+        return FLOAT32 if are_both_halves else max(floats, key=lambda dtype: dtype.itemsize)
     common = np.promote_types(first, second)
     if common.kind == "f":
         raise TypeError(f"no integer type holds both {first} and {second}; cast one of them")

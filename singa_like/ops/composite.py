@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from singa_like.ir.graph import PICK, Attrs, Graph, Node, Op, Types, placeholder
-from singa_like.ir.types import FLOAT32, HALVES
+from singa_like.ir.types import FLOAT32, is_half
 from singa_like.ops.base import Gradients, Structured
 from singa_like.ops.elementwise import to
 
@@ -87,7 +87,7 @@ def _widened_gradients(node: Node, dy: Node, y: Node) -> list[Node | None]:
 
 
 def _widened(x: Node) -> Node:
-    return to(x, FLOAT32) if x.dtype in HALVES else x
+    return to(x, FLOAT32) if is_half(x.dtype) else x
 
 
 def gradients_through(inputs: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node | None]:
@@ -118,4 +118,4 @@ def _expansion(node: Node) -> Graph:
 
 
 def _takes_halves(node: Node) -> bool:
-    return node.op.arithmetic and node.op is not PICK and any(a.dtype in HALVES for a in node.args)
+    return node.op.arithmetic and node.op is not PICK and any(is_half(a.dtype) for a in node.args)

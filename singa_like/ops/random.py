@@ -6,10 +6,10 @@ in every mode, on every device and with any number of threads. `seed` and `draw`
 
 import math
 
-import ml_dtypes
+import numpy as np
 
 from singa_like.ir.graph import Node, Op
-from singa_like.ir.types import FLOAT32, FLOAT64, INT32, UINT32, UINT64, DType, Shape
+from singa_like.ir.types import FLOAT32, FLOAT64, INT32, UINT32, UINT64, DType, Shape, is_bfloat16
 from singa_like.ops.elementwise import cos, log, shift_right, sqrt, to, where
 from singa_like.ops.movement import iota
 
@@ -63,7 +63,7 @@ def _halves(x: Node) -> tuple[Node, Node]:
 
 def _unit_interval(words: list[Node], dtype: DType) -> Node:
     """As many leading bits as `dtype` holds exactly, so that the result never rounds up to 1."""
-    (first, second), bits = words, ml_dtypes.finfo(dtype).nmant + 1  # type: ignore[no-untyped-call]
+    (first, second), bits = words, 8 if is_bfloat16(dtype) else np.finfo(dtype).nmant + 1
     if bits < 32:
         return to(to(shift_right(first, 32 - bits), INT32), dtype) * 2.0**-bits
     tail = to(shift_right(second, 64 - bits), dtype)

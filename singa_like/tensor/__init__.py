@@ -1,6 +1,7 @@
 """Tensors, their dtypes, and the functions on them."""
 
-from ml_dtypes import bfloat16
+from typing import Any
+
 from numpy import (
     bool,
     float16,
@@ -16,6 +17,7 @@ from numpy import (
     uint64,
 )
 
+from singa_like.ir import types
 from singa_like.tensor.creation import (
     arange,
     bernoulli,
@@ -84,6 +86,7 @@ from singa_like.tensor.functions import (
 from singa_like.tensor.products import einsum, mult, tensordot
 from singa_like.tensor.tensor import Tensor
 
+bfloat16: Any
 PlaceHolder = Tensor
 concat = concatenate
 
@@ -167,3 +170,9 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "bfloat16":
+        return types.bfloat16().type
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

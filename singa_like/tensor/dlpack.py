@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from singa_like.ir.types import BFLOAT16, Array
+from singa_like.ir.types import Array, bfloat16, is_bfloat16
 
 CPU = 1
 _UNSIGNED, _BRAIN_FLOAT = 1, 4
@@ -23,7 +23,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 def capsule_of(array: Array, **options: Any) -> Any:
     options = {name: value for name, value in options.items() if value is not None}
-    if array.dtype != BFLOAT16:
+    if not is_bfloat16(array.dtype):
         return array.__dlpack__(**options)
     capsule = array.view(np.uint16).__dlpack__(**options)
     _type_code(capsule).value = _BRAIN_FLOAT
@@ -36,7 +36,7 @@ def array_of(source: Any) -> Array:
         raise TypeError(f"from_dlpack: a {type(source).__name__} does not support DLPack")
     relabelled = _Relabelled(source)
     array = np.from_dlpack(relabelled)
-    return array.view(BFLOAT16) if relabelled.is_brain_float else array
+    return array.view(bfloat16()) if relabelled.is_brain_float else array
 
 
 class _Relabelled:

@@ -5,7 +5,7 @@ import math
 from singa_like.backends.cpu.target import Target
 from singa_like.backends.cpu.winograd import Problem, suits_winograd
 from singa_like.ir.graph import Graph, Node, placeholder
-from singa_like.ir.types import HALVES, ceil_div
+from singa_like.ir.types import ceil_div, is_half
 from singa_like.ops.convolution import conv, conv_input_gradient, flipped, reversed_window
 from singa_like.ops.movement import move_axis, reshape
 from singa_like.ops.window import fold_by_adding
@@ -18,7 +18,7 @@ _WINOGRAD_DOUBT = 1.25
 
 def quicker_input_gradient(node: Node, target: Target) -> Graph | None:
     """A way that suits the CPU better than the op's own, if there is one."""
-    if node.op is not conv_input_gradient or node.dtype in HALVES:
+    if node.op is not conv_input_gradient or is_half(node.dtype):
         return None
     if not all(x.size for x in (node, *node.args)):
         return None

@@ -7,7 +7,7 @@ import numpy as np
 
 from singa_like.backends.cpu import transcendental
 from singa_like.backends.cpu.builder import Builder, Integer, Value, type_name
-from singa_like.ir.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType
+from singa_like.ir.types import FLOAT16, FLOAT32, FLOAT64, DType, is_bfloat16
 
 # For float, signed, and unsigned or bool operands.
 _OPCODES = {
@@ -41,7 +41,7 @@ def memory_element_of(dtype: DType) -> str:
 
 
 def from_bits(b: Builder, bits: Integer, dtype: DType) -> Value:
-    if isinstance(bits, int) and dtype == BFLOAT16:
+    if isinstance(bits, int) and is_bfloat16(dtype):
         return b.constant(bits, "i16")
     if isinstance(bits, int):
         return b.constant(
@@ -80,7 +80,7 @@ def cast(b: Builder, x: Value, source: DType, target: DType) -> Value:
     element = element_of(target)
     if source == target:
         return x
-    if BFLOAT16 in (source, target):
+    if is_bfloat16(source) or is_bfloat16(target):
         return _cast_brain_float(b, x, source, target)
     if FLOAT16 in (source, target):
         return _cast_half(b, x, source, target)
@@ -102,7 +102,7 @@ def cast(b: Builder, x: Value, source: DType, target: DType) -> Value:
 
 def _cast_brain_float(b: Builder, x: Value, source: DType, target: DType) -> Value:
     """A bfloat16 is the upper half of a float32."""
-    if source == BFLOAT16:
+    if is_bfloat16(source):
         bits = b.binary("shl", b.convert("zext", x, "i32"), 16)
         return cast(b, b.convert("bitcast", bits, "float"), FLOAT32, target)
     single = cast(b, x, source, FLOAT32)
