@@ -111,6 +111,12 @@ ROWS = [
     ),
     Row("T", Tensor.T, np.transpose, [Case(X(3, 19))]),
     joining("concatenate", Bad(Case(X(2, 3), X(2, 4)), ValueError, r"concatenate.*\[2,4\]")),
+    Row(
+        "autograd.cat",
+        lambda *xs, axis: autograd.cat(xs, axis),
+        lambda *xs, axis: np.concatenate(xs, axis),
+        [Case(X(3, 19), flipped(3, 2), axis=-1)],
+    ),
     joining("stack", Bad(Case(X(2, 3), X(2, 4)), ValueError, r"stack.*\[2,4\]")),
     Row("Tensor.reshape", Tensor.reshape, np.reshape, [Case(flipped(4, 6), -1)]),
     Row("Tensor.transpose", Tensor.transpose, np.transpose, [Case(X(2, 3, 4), (1, -1, 0))]),
