@@ -15,7 +15,7 @@ OWNERS = {"tensor": tensor, "autograd": autograd, "Tensor": tensor.Tensor}
 NOT_OPS = {
     "tensor": """arange bernoulli copy_data_to_from eye from_dlpack from_numpy full gaussian ones
         ones_like permutation product random sizeof to_host to_numpy uniform zeros zeros_like""",
-    "autograd": "backward checkpoint enable_grad grad gradcheck gradients no_grad recurrent",
+    "autograd": "backward checkpoint enable_grad grad gradcheck gradients no_grad",
     "Tensor": """add_column add_row backward bernoulli copy_data copy_from copy_from_numpy detach
         div_column div_row gaussian get_value is_empty is_transpose item l1 l2 mem_size memsize
         mult_column mult_row ndim numpy reset_like set_value size to_device to_host to_proto to_type

@@ -4,43 +4,8 @@ import numpy as np
 import pytest
 
 from singa_like import autograd, device, layer, module, opt, tensor
+from tests.op_table.recurrent import reference
 from tests.support import OTHER_HOSTS, assert_close, assert_same, device_like, normal, randn
-
-
-def sigmoid(x):
-    return 1 / (1 + np.exp(-x))
-
-
-def step(kind, x, states, wx, wh, b=None):
-    h, *rest = states
-    if kind == "gru":
-        b = np.split(np.zeros(4 * len(wh)) if b is None else b, 4)
-        own, other = np.split(x @ wx, 3, -1), np.split(h @ wh, 3, -1)
-        reset, keep = (sigmoid(own[n] + other[n] + b[n]) for n in range(2))
-        return [(1 - keep) * np.tanh(own[2] + b[2] + reset * (other[2] + b[3])) + keep * h]
-    total = x @ wx + h @ wh + (0 if b is None else b)
-    if kind == "lstm":
-        admit, keep, candidate, emit = np.split(total, 4, -1)
-        c = sigmoid(keep) * rest[0] + sigmoid(admit) * np.tanh(candidate)
-        return [sigmoid(emit) * np.tanh(c), c]
-    return [np.tanh(total) if kind == "tanh" else total * (total.real > 0)]
-
-
-def reference(kind, x, first, cells, directions=1, lengths=None):
-    """The outputs and the last states. Each state is (cells, batch, hidden)."""
-    last, lengths = [], np.full(x.shape[1], len(x)) if lengths is None else np.array(lengths)
-    while len(last) < len(cells):
-        outputs = []
-        for order in (1, -1)[:directions]:
-            states, ys = [state[len(last)] for state in first], []
-            for t in range(len(x))[::order]:
-                live, new = (t < lengths)[:, None], step(kind, x[t], states, *cells[len(last)])
-                states = [np.where(live, *pair) for pair in zip(new, states, strict=True)]
-                ys.append(np.where(live, states[0], 0))
-            outputs.append(np.stack(ys[::order]))
-            last.append(states)
-        x = np.concatenate(outputs, -1)
-    return [x, *map(np.stack, zip(*last, strict=True))]
 
 
 def make(kind, hidden=5, **options):

@@ -7,10 +7,22 @@ from tests.op_table import (
     losses,
     network,
     products,
+    recurrent,
     reductions,
     shapes,
     unary,
 )
 
-FAMILIES = (unary, binary, reductions, shapes, indexing, products, images, network, losses)
+FAMILIES = (
+    unary,
+    binary,
+    reductions,
+    shapes,
+    indexing,
+    products,
+    images,
+    network,
+    recurrent,
+    losses,
+)
 ROWS = [row for family in FAMILIES for row in family.ROWS]
