@@ -6,7 +6,6 @@ from benchmarks.op_cases import cotangent
 from benchmarks.workloads import Functions, Workload
 from singa_like import autograd, device, module, opt, tensor
 from singa_like.layer.base import parameter
-from singa_like.ops.convolution import filter_order
 
 
 class Ours(Functions):
@@ -21,9 +20,7 @@ class Ours(Functions):
     def as_weight(self, values, trains):
         if not trains:
             return tensor.from_numpy(values)
-        # Laid out as layer.Conv2d lays out its filters.
-        order = filter_order(2) if values.ndim == 4 else None
-        return parameter(values.shape, None, order=order).copy_from_numpy(values)
+        return parameter(values.shape, None, is_filter=values.ndim == 4).copy_from_numpy(values)
 
     def swap_last_axes(self, x):
         return x.transpose((0, 2, 1))
@@ -80,7 +77,7 @@ _zeros = cache(tensor.zeros)
 
 
 def _recurrent(kind, x, wx, wh, bias=None):
-    states = [_zeros((x.shape[1], len(wh)))] * (2 if kind == "lstm" else 1)
+    states = [_zeros((x.shape[1], len(wh)), x.device)] * (2 if kind == "lstm" else 1)
     weights = wx, wh, _zeros((4 * len(wh),)) if bias is None else bias
     return autograd.recurrent(x, weights, states, kind)[0]
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from singa_like import checkpoint
+from singa_like.compiler.precision import checked_precision
 from singa_like.device import Device, resolve
 from singa_like.device.scope import Scope, current, scoped
 from singa_like.layer import Layer
@@ -35,6 +36,7 @@ class Module(Layer):
     optimizer: Any = None
     _uses_graph = True
     _is_sequential = False
+    _precision: str | None = None
     _inherited_mode = True
     """For when it has no mode of its own and is not called by another Module."""
     _constants: tuple[int, set[int]] = (-1, set())
@@ -88,8 +90,14 @@ class Module(Layer):
         is_train: bool = True,
         use_graph: bool = True,
         sequential: bool = False,
+        precision: str = "float32",
     ) -> None:
-        """Makes the weights from the shapes of `inputs`, without waiting for the first call."""
+        """Makes the weights from the shapes of `inputs`, on their device.
+
+        With a `precision` of "tf32" or "bfloat16", float32 matrix products round their operands to
+        that. Weights, sums and all other arithmetic stay in float32.
+        """
+        self._precision = checked_precision(precision)
         self.graph(use_graph, sequential)
         modes = {layer: layer._mode for _, layer in self._layers()}
         try:
@@ -179,13 +187,14 @@ def _as_part_of_step(method: Callable[..., Any], name: str) -> Callable[..., Any
             if begins_step:
                 self._begin_step()
             return self._outermost(wrapper, ends_step, (self, *args), options)
-        surrounding, scope.training = scope.training, self.training
+        surrounding = scope.training, scope.precision
         try:
+            scope.training, scope.precision = self.training, self._precision or scope.precision
             if not self._is_initialized and name == "forward":
                 self._build_now(self.initialize, *args, **options)
             return method(self, *args, **options)
         finally:
-            scope.training = surrounding
+            scope.training, scope.precision = surrounding
 
     wrapper.ends_step = ends_step  # type: ignore[attr-defined]
     return wrapper

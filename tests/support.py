@@ -11,7 +11,7 @@ import numpy as np
 from hypothesis import Phase, settings
 
 from singa_like import autograd, device, layer, module, tensor
-from singa_like.backends.cpu.compile import Compiler
+from singa_like.backends.cpu.backend import CpuBackend
 from singa_like.backends.cpu.target import host
 from singa_like.ir.types import bfloat16
 
@@ -30,7 +30,7 @@ OTHER_HOSTS = {
 @functools.cache
 def device_like(unit):
     """A device that tiles and splits its work as another machine would."""
-    return device.Device(Compiler(host().shaped_like(unit)._replace(**OTHER_HOSTS[unit])))
+    return device.Device(CpuBackend(host().shaped_like(unit)._replace(**OTHER_HOSTS[unit])))
 
 
 @contextlib.contextmanager

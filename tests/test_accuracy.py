@@ -7,6 +7,8 @@ from singa_like import autograd, tensor
 from tests import references
 from tests.support import assert_same, mode
 
+pytestmark = pytest.mark.one_device
+
 MOST_ULPS = 4
 PLAIN = "exp expm1 log log1p sqrt reciprocal sin cos tan sinh cosh tanh"
 REFERENCES = {

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 from singa_like import autograd, device, opt, tensor
-from singa_like.backends.cpu.compile import Compiler
+from singa_like.backends.cpu.backend import CpuBackend
 from singa_like.backends.cpu.target import host
 from tests.support import Classifier, assert_close, assert_same, batch, normal, parameter, randn
+
+pytestmark = pytest.mark.one_device
 
 MEBIBYTE = 1 << 20
 
@@ -166,7 +168,7 @@ def test_run_graph_never_replays(dev):
 @pytest.mark.parametrize("batch", [1, 32])
 @pytest.mark.parametrize(("channels", "size"), [(64, 56), (256, 14), (512, 7)])
 def test_a_convolution_is_cut_up_for_many_cores(batch, channels, size, monkeypatch):
-    many = device.Device(Compiler(host()._replace(cores=64)))
+    many = device.Device(CpuBackend(host()._replace(cores=64)))
     plans = []
     monkeypatch.setattr(many, "launch", lambda plan, run: plans.append(plan))
     x, w = (

@@ -7,6 +7,8 @@ import pytest
 from singa_like import autograd, device, initializer, layer, opt, tensor
 from tests.support import ROOT
 
+pytestmark = pytest.mark.one_device
+
 # The reference gives each of these as part of a family, such as "`sin` with its `a-` form".
 IN_A_FAMILY = re.compile(r"a?(sin|cos|tan)h?|u?int\d+|\w+[23]d|create_cuda_\w+|Optimizer")
 

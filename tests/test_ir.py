@@ -8,6 +8,8 @@ from singa_like.ir.verify import InvalidGraphError, verify
 from singa_like.ops.elementwise import exp
 from singa_like.ops.reduction import sum_
 
+pytestmark = pytest.mark.one_device
+
 MATRIX = TensorType((2, 3), FLOAT32)
 
 

@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 from singa_like import device, tensor
-from singa_like.backends.cpu.compile import Compiler
-from singa_like.backends.cpu.disk_cache import DiskCache
+from singa_like.backends.cpu.backend import CpuBackend
 from singa_like.backends.cpu.target import host
+from singa_like.backends.disk_cache import DiskCache
 from tests.support import assert_close, mode, normal, run_python
+
+pytestmark = pytest.mark.one_device
 
 
 @pytest.fixture
@@ -20,7 +22,7 @@ def folder(tmp_path, monkeypatch):
 
 def generated_by_new_device(target=None):
     """Runs a small program, checks it, and tells how many functions LLVM had to compile."""
-    fresh, x = device.Device(Compiler(target)), normal(20, 20)
+    fresh, x = device.Device(CpuBackend(target)), normal(20, 20)
     with mode(graph=True):
         t = tensor.from_numpy(x, fresh)
         assert_close(tensor.tanh(t @ t).sum(0), np.tanh(x.astype(np.float64) @ x).sum(0))

@@ -8,6 +8,8 @@ import pytest
 
 from tests.support import ROOT, run_python
 
+pytestmark = pytest.mark.one_device
+
 EXAMPLE = ROOT / "examples" / "mnist.py"
 
 

@@ -9,17 +9,19 @@ import pytest
 
 from singa_like import autograd, tensor
 from singa_like.backends.cpu import transcendental
+from singa_like.backends.cpu.backend import CpuBackend
 from singa_like.backends.cpu.builder import Builder
-from singa_like.backends.cpu.compile import Compiler
 from singa_like.backends.cpu.jit import Jit
 from singa_like.backends.cpu.target import host
 from singa_like.device import Device
+
+pytestmark = pytest.mark.one_device
 
 DTYPES = ["bool", "int8", "uint16", "int32", "int64", "uint64", "float16", "float32", "float64"]
 
 
 def gradients_on(target):
-    dev, random = Device(Compiler(target)), np.random.default_rng(0)
+    dev, random = Device(CpuBackend(target)), np.random.default_rng(0)
     dev.EnableGraph(True)
     shapes = (3, 35, 12, 11), (37, 35, 3, 3), (37, 1, 3, 3)
     x, *filters = leaves = [
@@ -66,7 +68,7 @@ def test_padding_stays_zero_where_masks_are_vectors():
             cpu="haswell" if has_avx2 else "generic", features="", fused_multiply_add=has_avx2
         )
     )
-    dev = Device(Compiler(narrow))
+    dev = Device(CpuBackend(narrow))
     x, w = tensor.ones((2, 3, 45, 37), dev), tensor.ones((18, 3, 7, 7), dev)
     last_column = autograd.conv(x, w, stride=2, padding=3).numpy()[:, :, 5, -1]
     np.testing.assert_array_equal(last_column, 3 * 7 * 4)

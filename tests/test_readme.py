@@ -3,6 +3,10 @@
 import re
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.one_device
+
 
 def test_the_example_learns(capsys):
     readme = (Path(__file__).parent.parent / "README.md").read_text()

@@ -8,6 +8,8 @@ from benchmarks.workloads import RESNET50
 from singa_like import device
 from singa_like.compiler import rematerialise
 
+pytestmark = pytest.mark.one_device
+
 
 @pytest.fixture
 def fresh_device(monkeypatch):

@@ -9,6 +9,8 @@ import pytest
 from singa_like import autograd, tensor
 from singa_like.backends.cpu import compile as pipeline
 
+pytestmark = pytest.mark.one_device
+
 
 def leaf(values):
     return tensor.Tensor(data=values, requires_grad=True)
@@ -51,7 +53,7 @@ def test_the_parts_of_a_stack_share_their_code(dev):
     parts = [tensor.full((3, 5), number) for number in range(100)]
     found = tensor.stack(parts).numpy()
     np.testing.assert_array_equal(found[:, 0, 0], np.arange(100))
-    assert sum(map(len, dev._compiler.jit._variants.values())) <= 6
+    assert len(dev.backend.compiler.jit.variants) <= 6
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -16,7 +16,7 @@ from singa_like.tensor import Tensor
 from singa_like.tensor.axes import Axes, checked_axes, checked_axis, reshaped
 from singa_like.tensor.base import apply
 from singa_like.tensor.indexing import Selection
-from singa_like.tensor.promotion import as_array, require_tensor
+from singa_like.tensor.promotion import as_array, require_tensor, scalar
 
 _PADDING_MODES = ("constant", "reflect", "edge", "wrap")
 
@@ -160,7 +160,7 @@ def pad(x: Tensor, mode: str, pads: Sequence[int], constant: float = 0) -> Tenso
         given = as_array(constant)
         if given.size != 1:
             raise ValueError(f"pad({x._type}): the constant must be one number, not {given.size}")
-        fill = x.device.array(given.item(), (), x.dtype).item()
+        fill = scalar(given.item(), x.dtype, x).item()
         return apply(movement.pad, x, widths=widths, fill=fill) if rank else x
     return apply(pad_with_copies, x, widths=widths, mode=mode)
 

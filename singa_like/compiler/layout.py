@@ -12,10 +12,10 @@ from singa_like.ir.graph import Graph, Node
 from singa_like.ir.index import AXIS, DIV, MOD, VALUE, Index
 from singa_like.ir.kernel import Step, axes_used, values_in
 from singa_like.ir.types import Shape
-from singa_like.ops.convolution import conv, conv_filter_gradient
+from singa_like.ops.convolution import conv, conv_filter_gradient, conv_input_gradient
 from singa_like.ops.elementwise import Elementwise
 from singa_like.ops.linalg import contract
-from singa_like.ops.movement import reshape, row_major, transpose
+from singa_like.ops.movement import Hint, reshape, row_major, transpose
 
 
 def requested_orders(graph: Graph) -> dict[Node, Shape]:
@@ -25,14 +25,16 @@ def requested_orders(graph: Graph) -> dict[Node, Shape]:
         order, operand = orders.get(node), node.args[0] if node.args else node
         if node.op is row_major:
             orders[operand] = tuple(range(node.ndim))
-        elif node.op in (conv, conv_filter_gradient):
-            images = node.args[: 1 if node.op is conv else 2]
+        elif node.op in (conv, conv_input_gradient, conv_filter_gradient):
+            images = node.args[: 2 if node.op is conv_filter_gradient else 1]
             orders |= dict.fromkeys(images, (0, *range(2, node.ndim), 1))
         elif node.op is contract and operand.op is reshape and operand.args[0].op is transpose:
             # Only in this order can the merged axes be read where they lie.
             orders[operand.args[0]] = tuple(range(operand.args[0].ndim))
         elif order is None:
             continue
+        elif isinstance(node.op, Hint):
+            orders[operand] = order
         elif node.op is transpose:
             orders[operand] = tuple(node.attrs["axes"][axis] for axis in order)
         elif node.op is reshape and operand.shape[: node.ndim] == node.shape:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from singa_like.compiler.layout import natural_order, requested_orders
 from singa_like.compiler.stages import Guard, HostCall, NestStage, Placement, Stage
-from singa_like.compiler.storage import stored_nodes
+from singa_like.compiler.storage import Policy, stored_nodes
 from singa_like.ir.graph import PICK, Graph, Node, Op
 from singa_like.ir.index import AXIS, VALUE, Index, axes, axis, flatten
 from singa_like.ir.kernel import Body, Buffer, Nest, Store, axes_used
@@ -149,14 +149,17 @@ class Lowering:
         replaced: Mapping[int, int],
         rules: Mapping[Op, Rule],
         steady: Collection[Node] = (),
+        policy: Policy = Policy(),  # noqa: B008
     ) -> None:
         self.stages: list[Stage] = []
         self.graph, self.inputs, self.steady = graph, inputs, steady
         self.placed = dict(zip(graph.inputs, inputs, strict=True))
         self.further: dict[tuple[Node, int], Placement] = {}
         """Where rules have put the results after the first."""
-        self._input_buffers = {placement.buffer for placement in self.inputs}
-        self._rules = rules
+        self._input_buffers = (
+            set() if policy.shares_inputs else {placement.buffer for placement in inputs}
+        )
+        self._rules, self._replaced = rules, replaced
         self._reads_to_come = Counter([*graph.outputs, *(a for n in graph.nodes for a in n.args)])
         self._recent: dict[tuple[Node, Shape | None], tuple[int, Placement | None]] = {}
         kept = {
@@ -166,13 +169,19 @@ class Lowering:
             and is_dense(graph.inputs[source].shape, inputs[source].strides)
         }
         self.orders = requested_orders(graph) | kept
-        stored = stored_nodes(graph)
+        stored = stored_nodes(graph, policy)
         for node in graph.nodes:
             if node in stored:
                 self.lower(node)
         for number, check in enumerate(graph.checks):
             self.stages.append(Guard(number, self.placed[check].buffer))
         self.outputs = [self.placed[node] for node in graph.outputs]
+
+    def replacements(self) -> list[tuple[Placement, Placement]]:
+        """Each output with the input that it replaces, unless another output lies in either."""
+        outputs = Counter(placement.buffer for placement in set(self.outputs))
+        pairs = [(self.outputs[new], self.inputs[old]) for new, old in self._replaced.items()]
+        return [(a, b) for a, b in pairs if outputs[a.buffer] == 1 and not outputs[b.buffer]]
 
     def nest(self, extents: Shape) -> NestBuilder:
         return NestBuilder(self, extents)

@@ -7,6 +7,7 @@ import numpy as np
 
 from singa_like.ir.graph import Graph, Node
 from singa_like.ir.kernel import bit_pattern, identity_of
+from singa_like.ir.types import FLOAT32, is_half
 from singa_like.ir.verify import verify
 from singa_like.ops.base import View
 from singa_like.ops.composite import expand_all
@@ -20,6 +21,7 @@ from singa_like.ops.movement import (
     full,
     reshape,
     set_slice,
+    slice_,
     transpose,
     write_slice,
 )
@@ -46,8 +48,13 @@ def simplify(graph: Graph) -> Graph:
         for rule in _RULES:
             better = rule(node)
             if better is not None:
-                return better if better.serial < node.serial else simplest(better)
+                return simplest_of_new(better, node.serial)
         return known.setdefault(_identity(node), node)
+
+    def simplest_of_new(node: Node, last_old: int) -> Node:
+        if node.serial < last_old:
+            return node
+        return simplest(node.with_args([simplest_of_new(arg, last_old) for arg in node.args]))
 
     return graph.rewrite(simplest)
 
@@ -111,6 +118,21 @@ def _compose_views(node: Node) -> Node | None:
     return node.op(inner.args[0], shape=node.shape)
 
 
+def _narrow_early(node: Node) -> Node | None:
+    """So that all the views of a value share one 16-bit copy, or the one that it was made from."""
+    if node.op is not cast or not is_half(node.dtype):
+        return None
+    (inner,) = (base,) = node.args
+    while isinstance(base.op, View):
+        base = base.args[0]
+    is_widened = base.op is cast and base.args[0].dtype == node.dtype and base.dtype == FLOAT32
+    if is_widened and inner is base:
+        return base.args[0]
+    if inner.op in (reshape, transpose, broadcast) or (is_widened and inner.op is slice_):
+        return inner.op(cast(inner.args[0], dtype=node.dtype), *inner.args[1:], **inner.attrs)
+    return None
+
+
 def _write_small_slices(node: Node) -> Node | None:
     """So that filling a sequence step by step, or the gradient of reading one so, is linear."""
     if node.op is set_slice and 0 < _SMALL_SLICE * node.args[1].size <= node.size:
@@ -123,4 +145,11 @@ def _write_small_slices(node: Node) -> Node | None:
     return None
 
 
-_RULES = (_skip_empty_work, _write_small_slices, _fold_constants, _drop_identities, _compose_views)
+_RULES = (
+    _skip_empty_work,
+    _write_small_slices,
+    _fold_constants,
+    _drop_identities,
+    _compose_views,
+    _narrow_early,
+)

@@ -21,12 +21,15 @@ _SMALL_BYTES = 64 << 10
 _MOST_TRIALS = 128
 
 
-def rematerialise(stages: list[Stage], external: Collection[Buffer]) -> list[Stage]:
+def rematerialise(
+    stages: list[Stage], external: Collection[Buffer], large_bytes: int | None = None
+) -> list[Stage]:
     """`external` buffers are the caller's, and live throughout."""
-    if sum(b.nbytes for stage in stages for b in stage.writes) < _LARGE_PEAK_BYTES:
+    large_bytes = large_bytes or _LARGE_PEAK_BYTES
+    if sum(b.nbytes for stage in stages for b in stage.writes) < large_bytes:
         return stages
     program = _Program(stages, external)
-    if program.peak < _LARGE_PEAK_BYTES:
+    if program.peak < large_bytes:
         return stages
     dropped: set[Buffer] = set()
     peak, allowed = program.peak, _TIME_ALLOWED * sum(map(program.cost, stages))

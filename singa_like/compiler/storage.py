@@ -1,5 +1,6 @@
 """Decides which values get memory. Any other is computed inside each kernel that reads it."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from singa_like.ir.graph import Graph, Node
@@ -9,11 +10,20 @@ from singa_like.ops.elementwise import Elementwise
 from singa_like.ops.indexing import take
 from singa_like.ops.movement import broadcast, reshape, row_major, slice_, write_slice
 
-# Recomputing a formula of up to this cost is quicker than keeping its value in memory.
-_RECOMPUTE_COST = 12
 # These bound the size of a kernel, and the depth of the recursion that builds it.
 _MOST_PARTS = 160
 _MOST_DEPTH = 96
+
+
+class Policy(NamedTuple):
+    """What a back end says about which values get memory."""
+
+    recompute_cost: int = 12
+    """Computing a formula of up to this cost again is quicker than keeping its value."""
+    needed: Collection[Node] = ()
+    """These get memory in any case."""
+    shares_inputs: bool = False
+    """Whether an output may be a view of an input."""
 
 
 class _Formula(NamedTuple):
@@ -33,9 +43,9 @@ class _Formula(NamedTuple):
         return sum(count for _, count in self.parts.values())
 
 
-def stored_nodes(graph: Graph) -> set[Node]:
+def stored_nodes(graph: Graph, policy: Policy) -> set[Node]:
     stored = {node for node in graph.nodes if not isinstance(node.op, Pointwise)}
-    stored.update(graph.inputs, graph.outputs, graph.checks)
+    stored.update(graph.inputs, graph.outputs, graph.checks, policy.needed)
     # A slice of what is about to be written in place must be copied out first.
     stored.update(n for n in graph.nodes if n.op is slice_ and n.args[0].op is write_slice)
     users: dict[Node, list[Node]] = {node: [] for node in (*graph.inputs, *graph.nodes)}
@@ -52,7 +62,9 @@ def stored_nodes(graph: Graph) -> set[Node]:
             too_long = formula.length > _MOST_PARTS or formula.depth > _MOST_DEPTH
             if too_long or not (
                 isinstance(node.op, View)
-                or _stays_inline(node, formula, node in shared, node in repeated, users, lasting)
+                or _stays_inline(
+                    node, formula, node in shared, node in repeated, users, lasting, policy
+                )
             ):
                 stored.add(node)
         if node in stored:
@@ -108,21 +120,24 @@ def _stays_inline(
     repeated: bool,
     users: dict[Node, list[Node]],
     lasting: set[Node],
+    policy: Policy,
 ) -> bool:
-    cheap = formula.cost <= _RECOMPUTE_COST
+    cheap = formula.cost <= policy.recompute_cost
     if node.size == 1:  # Hoisted out of every loop.
-        return formula.length <= _RECOMPUTE_COST or not shared
+        return formula.length <= policy.recompute_cost or not shared
     if not formula.sources:
         return cheap or not (shared or repeated)
     if repeated:
         return False
     if not shared:
         return True
-    # Recomputing pays if it reads no more than the value itself, from memory that is kept anyway.
+    # Recomputing pays if it reads no more than the value itself, from memory that is kept anyway;
+    # or if it reads much less, as widening a 16-bit value does.
     large = [source for source in formula.sources if 4 * source.size > node.size]
     read = sum(min(source.size, node.size) * source.dtype.itemsize for source in large)
     kept = all(source in lasting or _is_read_elsewhere(source, node, users) for source in large)
-    return cheap and kept and read <= node.size * node.dtype.itemsize
+    own = node.size * node.dtype.itemsize
+    return cheap and (2 * read <= own or (kept and read <= own))
 
 
 def _is_read_elsewhere(source: Node, end: Node, users: dict[Node, list[Node]]) -> bool:

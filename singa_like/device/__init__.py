@@ -1,9 +1,16 @@
 """Devices, which hold tensors and run their operations."""
 
+import operator
 from collections.abc import Iterable
+from typing import TYPE_CHECKING, cast
 
+from singa_like.backends import cuda
 from singa_like.backends.cpu.threads import checked_thread_count
-from singa_like.device.device import Device, cpu
+from singa_like.device.device import Device, cpu, numbered
+
+if TYPE_CHECKING:
+    from singa_like.backends.cuda.backend import CudaBackend
+    from singa_like.backends.cuda.gpu import Gpu
 
 __all__ = [
     "Device",
@@ -46,16 +53,18 @@ def get_best_device() -> Device:
 
 
 def get_gpu_ids() -> list[int]:
-    """The GPUs that this version can use, which are none."""
-    return []
+    return list(range(get_num_gpus()))
 
 
 def get_num_gpus() -> int:
-    return len(get_gpu_ids())
+    """0 if there is no driver, or the `cuda` extra is not installed."""
+    return cuda.gpu_count()
 
 
 def create_cuda_gpu_on(device_id: int) -> Device:
-    raise _no_such_gpu(device_id)
+    """The one device for that GPU. If it cannot be used, the error says why."""
+    cuda.require_gpu(operator.index(device_id))
+    return numbered(operator.index(device_id))
 
 
 def create_cuda_gpu() -> Device:
@@ -71,20 +80,16 @@ def create_cuda_gpus(num: int) -> list[Device]:
 
 
 def get_gpu_mem_size(id: int) -> tuple[int, int]:
-    raise _no_such_gpu(id)
+    """Its free and its total bytes."""
+    return _gpu(id).memory_size()
 
 
 def device_query(id: int) -> str:
-    if id != cpu.id():
-        raise _no_such_gpu(id)
-    return f"CPU, with {cpu.threads} threads"
+    return f"CPU, with {cpu.threads} threads" if id == cpu.id() else _gpu(id).description()
 
 
-def _no_such_gpu(device_id: int) -> Exception:
-    return RuntimeError(
-        f"there is no GPU {device_id}: this version of singa_like runs on the CPU only. "
-        "device.get_best_device() gives a device that works"
-    )
+def _gpu(device_id: int) -> "Gpu":
+    return cast("CudaBackend", create_cuda_gpu_on(device_id).backend).gpu
 
 
 def set_num_threads(count: int) -> None:

@@ -5,46 +5,45 @@ from __future__ import annotations
 import operator
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
-from singa_like.backends.cpu import _native
-from singa_like.backends.cpu.plan import Plan, Run, empty, release_memory
+from singa_like.backends import cuda
+from singa_like.backends.base import Backend, Plan, Run, Stored, element_strides
+from singa_like.backends.cpu.backend import CpuBackend
 from singa_like.backends.cpu.threads import default_thread_count
-from singa_like.device.eager import quiet, runner_for
+from singa_like.device.eager import runner_for
 from singa_like.device.profile import Profile
 from singa_like.device.recording import Pending, Recording, Trie, Value
 from singa_like.device.scope import current
 from singa_like.device.signature import Signature
 from singa_like.ir.graph import Graph
-from singa_like.ir.types import Array, DType, Shape
-
-if TYPE_CHECKING:
-    from singa_like.backends.cpu.compile import Compiler
+from singa_like.ir.types import Array, DType, Shape, dense_strides
 
 
 class Device:
-    """The CPU. Methods in CamelCase, `id`, `host`, `graph_enabled` and `stats` are for users."""
+    """Methods in CamelCase, `id`, `host`, `graph_enabled` and `stats` are for users."""
 
-    def __init__(self, compiler: Compiler | None = None) -> None:
+    def __init__(self, backend: Backend | None = None) -> None:
+        self.backend = backend or CpuBackend()
+        self.is_host = isinstance(self.backend, CpuBackend)
         self.trie = Trie()
         self.threads = default_thread_count()
-        self._compiler = compiler
         self._profile = Profile()
         self._random_lock = threading.Lock()
         self._random_state = (0, 0)
         self._compiles = self._kernels = self._arena_bytes = 0
 
     def __repr__(self) -> str:
-        return "Device(cpu)"
+        return f"Device({self.backend.name})"
 
-    def __reduce__(self) -> str:
-        """A copy of a model stays on the CPU."""
-        return "cpu"
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of a model stays on its device."""
+        return numbered, (self.id(),)
 
     def id(self) -> int:
-        return -1
+        return self.backend.id
 
     def host(self) -> Device:
         return cpu
@@ -53,9 +52,9 @@ class Device:
         self._random_state = (operator.index(seed) % (1 << 64), 0)
 
     def Sync(self) -> None:
-        """Run what the calling thread has buffered."""
-        if recording := current.scope.recordings.get(self):
-            recording.flush()
+        """Run what the calling thread has buffered, and wait for it."""
+        self.flush()
+        self.backend.synchronize()
 
     def EnableGraph(self, enable: bool) -> None:
         """Whether the calling thread's operations are buffered, outside any Module."""
@@ -82,7 +81,7 @@ class Device:
         self.Sync()
         self.trie.clear()
         self._profile.clear()
-        release_memory()
+        self.backend.release_memory()
 
     def SetVerbosity(self, level: int) -> None:
         """1 times each kernel, 2 also each stage within it, and 0 nothing."""
@@ -98,15 +97,12 @@ class Device:
 
     def stats(self) -> dict[str, int]:
         """Counters, which docs/graph-mode.md describes."""
-        live_bytes, peak_bytes = _native.memory()
-        return {
-            "compiles": self._compiles,
-            "generated": self._compiler.jit.generated if self._compiler else 0,
-            "kernels": self._kernels,
-            "arena_bytes": self._arena_bytes,
-            "live_bytes": live_bytes,
-            "peak_bytes": peak_bytes,
-        }
+        own = {"compiles": self._compiles, "kernels": self._kernels}
+        return {**own, "arena_bytes": self._arena_bytes, **self.backend.counters()}
+
+    def flush(self) -> None:
+        if recording := current.scope.recordings.get(self):
+            recording.flush()
 
     def execute(self, signature: Signature, values: Sequence[Value]) -> Sequence[Value]:
         """Buffer the op in graph mode or if an operand is still buffered; otherwise run it."""
@@ -116,7 +112,7 @@ class Device:
             if type(value) is Pending:
                 if self.defers(values):
                     return self.record(signature, values)
-                values = list(map(self.read, values))
+                values = list(map(self.stored, values))
                 break
         runner = signature.runners.get(self)
         if runner is None:
@@ -144,8 +140,26 @@ class Device:
         return recording
 
     @staticmethod
-    def read(value: Value) -> Array:
+    def stored(value: Value) -> Stored:
         return value.result() if isinstance(value, Pending) else value
+
+    def read(self, value: Value) -> Array:
+        """In the host's memory. The caller must not change it."""
+        return np.asarray(self.stored(value))
+
+    def is_known_within(self, indices: Value, low: int, high: int) -> bool:
+        """Whether a check would pass. One that a GPU makes has to be waited for."""
+        if self.is_host:
+            return False
+        source: Any = indices
+        if isinstance(indices, Pending):
+            source = (
+                recording.source(indices) if (recording := indices.recording) else indices.array
+            )
+        if isinstance(source, np.ndarray):
+            return bool(low <= source.min() and source.max() < high)
+        extremes = getattr(source, "extremes", None)
+        return extremes is not None and low <= extremes[0] and extremes[1] < high
 
     def require_zero(self, fault: Value, error: Callable[[int], Exception]) -> None:
         """Raise `error(fault)` unless the int64 scalar `fault` is zero: now, or at the flush."""
@@ -164,30 +178,24 @@ class Device:
             self._random_state = (seed, draws + 1)
         return np.array(seed, np.uint64), np.array(draws, np.uint64)
 
-    @staticmethod
-    def array(
-        data: Array | float, shape: Shape, dtype: DType, strides: Shape | None = None
-    ) -> Array:
-        """A new array that holds `data`, broadcast and cast."""
-        array = empty(shape, dtype, strides)
-        quiet.run(array.__setitem__, ..., data)
-        return array
+    def array(self, data: Any, shape: Shape, dtype: DType, strides: Shape | None = None) -> Stored:
+        """A new value that holds `data`, broadcast and cast."""
+        return self.backend.array(data, shape, dtype, strides)
+
+    def filter_strides(self, shape: Shape, dtype: DType) -> Shape:
+        order = self.backend.filter_order(len(shape) - 2)
+        return tuple(stride * dtype.itemsize for stride in dense_strides(shape, order))
 
     def compile(
         self,
         graph: Graph,
-        inputs: Sequence[Array],
+        inputs: Sequence[Stored],
         replaced: Mapping[int, int],
         *,
         sequential: bool = False,
     ) -> Plan:
-        if self._compiler is None:
-            from singa_like.backends.cpu.compile import Compiler  # noqa: PLC0415
-
-            self._compiler = Compiler()
         self._compiles += 1
-        strides = [tuple(stride // a.itemsize for stride in a.strides) for a in inputs]
-        return self._compiler.compile(graph, strides, replaced, sequential=sequential)
+        return self.backend.compile(graph, [*map(element_strides, inputs)], replaced, sequential)
 
     def launch(self, plan: Plan, run: Run) -> None:
         self._kernels += len(plan.kernels)
@@ -196,3 +204,15 @@ class Device:
 
 
 cpu = Device()
+_gpus: dict[int, Device] = {}
+_gpus_lock = threading.Lock()
+
+
+def numbered(device_id: int) -> Device:
+    """The one device that has this id."""
+    if device_id == cpu.id():
+        return cpu
+    with _gpus_lock:
+        if device_id not in _gpus:
+            _gpus[device_id] = Device(cuda.open_backend(device_id))
+        return _gpus[device_id]

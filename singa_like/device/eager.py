@@ -1,16 +1,15 @@
-"""Eager mode: NumPy for light work, and a cached one-op plan for heavy work."""
+"""Eager mode: NumPy for light work on the CPU, and a cached one-op plan for the rest."""
 
 from __future__ import annotations
 
-import contextvars
 import functools
-import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from singa_like.backends.cpu.plan import Plan, Run
+from singa_like.backends.base import Plan, Stored
+from singa_like.backends.quiet import quiet
 from singa_like.compiler.passes import simplify
 from singa_like.device.signature import Signature, picker
 from singa_like.ir.graph import Graph, Node
@@ -21,39 +20,29 @@ from singa_like.ops.composite import decompose, expand_all
 if TYPE_CHECKING:
     from singa_like.device.device import Device
 
-Runner: TypeAlias = Callable[[Sequence[Any]], Sequence[Array]]
+Runner: TypeAlias = Callable[[Sequence[Any]], Sequence[Stored]]
 
 # Below this many element operations, NumPy is done before a compile could pay for itself.
 _LIGHT_WORK = 1 << 16
 _MOST_LAYOUTS = 16
 
 
-class _Quiet(threading.local):
-    """Runs NumPy with no floating-point warnings, as kernels give none. `errstate` is slower."""
-
-    def __init__(self) -> None:
-        self.run = contextvars.Context().run
-        self.run(np.seterr, all="ignore")
-
-
-quiet = _Quiet()
-
-
 def runner_for(signature: Signature, device: Device) -> Runner:
     graph = signature.graph()
-    simple = expand_all(graph, _without_reference)
-    if _is_light(expand_all(simple)):
-        return _interpreter(simplify(simple))
+    if device.is_host:
+        simple = expand_all(graph, _without_reference)
+        if _is_light(expand_all(simple)):
+            return _interpreter(simplify(simple))
     plans: dict[tuple[Shape, ...], Plan] = {}
 
-    def compiled(arrays: Sequence[Array]) -> Sequence[Array]:
+    def compiled(arrays: Sequence[Stored]) -> Sequence[Stored]:
         layouts = tuple([array.strides for array in arrays])
         plan = plans.get(layouts)
         if plan is None:
             if len(plans) >= _MOST_LAYOUTS:
                 plans.clear()
             plan = plans[layouts] = device.compile(graph, arrays, {})
-        run = Run(plan, list(arrays))
+        run = device.backend.run(plan, list(arrays))
         device.launch(plan, run)
         return run.outputs
 

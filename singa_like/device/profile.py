@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from singa_like.backends.cpu.plan import Plan
+from singa_like.backends.base import Plan
 from singa_like.ir.types import Array
 
 

@@ -12,11 +12,13 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
+from singa_like.backends.base import CheckFailedError, Plan, Run, Stored
 from singa_like.backends.cpu._native import is_exclusive
-from singa_like.backends.cpu.plan import CheckFailedError, Plan, Run
 from singa_like.device.signature import Signature
-from singa_like.ir.graph import Graph, Node, placeholder
-from singa_like.ir.types import Array, TensorType
+from singa_like.ir.graph import INPUT, Graph, Node, placeholder
+from singa_like.ir.types import TensorType
+from singa_like.ops.base import View
+from singa_like.ops.indexing import take
 
 if TYPE_CHECKING:
     from singa_like.device.device import Device
@@ -34,10 +36,10 @@ class Pending:
 
     def __init__(self, node: Node, recording: Recording) -> None:
         self.node = node
-        self.array: Array | None = None
+        self.array: Stored | None = None
         self.recording: Recording | None = recording
 
-    def result(self) -> Array:
+    def result(self) -> Stored:
         if (recording := self.recording) is not None:
             recording.flush()
         if self.array is None:
@@ -45,7 +47,7 @@ class Pending:
         return self.array
 
 
-Value: TypeAlias = Array | Pending
+Value: TypeAlias = Stored | Pending
 
 
 class Holder(Protocol):
@@ -53,7 +55,7 @@ class Holder(Protocol):
 
     _value: Value
 
-    def _restore(self, array: Array) -> None: ...
+    def _restore(self, array: Stored) -> None: ...
 
 
 class _Place:
@@ -93,7 +95,7 @@ class Recording:
         self._lock = threading.RLock()
         self._is_open = True
         self._place = device.trie.root
-        self._arrays: list[Array] = []
+        self._arrays: list[Stored] = []
         self._inputs: list[Node] = []
         self._input_numbers: dict[int, int] = {}
         self._results: list[weakref.ref[Pending]] = []
@@ -158,6 +160,15 @@ class Recording:
                 self._checks.append((fault.node, error))
             return self._is_open
 
+    def source(self, pending: Pending) -> Stored | None:
+        """The input that all the elements of `pending` are taken from, if there is one."""
+        node = pending.node
+        while isinstance(node.op, View) or node.op is take:
+            node = node.args[0]
+        with self._lock:
+            is_input = self._is_open and node.op is INPUT
+            return self._arrays[self._inputs.index(node)] if is_input else None
+
     def update(self, holders: Iterable[Holder], values: Iterable[Value]) -> None:
         """Give each holder its new value, and keep the old to restore it if the flush fails."""
         with self._lock:
@@ -183,7 +194,7 @@ class Recording:
                 live = [pending for ref in self._results if (pending := ref()) is not None]
                 if live or self._checks:
                     plan = self._plan(live)
-                    run = Run(plan, self._arrays)
+                    run = self._device.backend.run(plan, self._arrays)
                     self._device.launch(plan, run)
                 self._publish(live, run)
             except CheckFailedError as failed:
@@ -230,7 +241,7 @@ class Recording:
         if self._registry.get(self._device) is self:
             del self._registry[self._device]
 
-    def _keep(self, array: Array) -> int:
+    def _keep(self, array: Stored) -> int:
         """Make an input of an array that no op reads."""
         of = TensorType(array.shape, array.dtype)
         self._place = self._place.next.setdefault((of, array.strides), _Place([placeholder(of)]))

@@ -26,6 +26,8 @@ class Scope:
         """The ids of parameters that no gradient is recorded for."""
         self.segment: Any = None
         """The `autograd.checkpoint` that is running its function."""
+        self.precision: str | None = None
+        """Of float32 matrix products, if it is not their own."""
         self.training: bool | None = None
         self.layers: list[Any] = []
         """The layers being called, outermost first."""

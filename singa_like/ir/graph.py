@@ -26,6 +26,10 @@ class Op:
     """Roughly how many vector instructions one element takes."""
     arithmetic = True
     """Whether it computes on its operands, which 16-bit floats must be widened for."""
+    multiplies = False
+    """Whether it holds matrix products, which a Module's `precision` applies to."""
+    is_product = False
+    """Whether its gradients are such products too, which round once even if taken in 16 bits."""
     saves_operands = False
     """Whether the tape keeps all its operands. A second derivative computes an op's further results
     again, which is possible without this only if the gradient itself reads what they come from."""

@@ -15,7 +15,6 @@ from singa_like.ir.types import (
     DType,
     Shape,
     as_dtype,
-    dense_strides,
     kind_of,
     promote,
 )
@@ -55,6 +54,8 @@ class Layer:
             scope.training = self._mode
         scope.layers.append(self)
         try:
+            if not self._roots:
+                self._follow_to_gpu(inputs)
             if not self._is_initialized:
                 self._build_now(self.initialize, *inputs, **options)
             result = self.forward(*inputs, **options)
@@ -119,6 +120,13 @@ class Layer:
         return {
             k: v for k, v in vars(self).items() if k not in ("_adopted", "_roots", "_constants")
         }
+
+    def _follow_to_gpu(self, inputs: Sequence[Any]) -> None:
+        """Weights that were made on the CPU, before any input was seen, move to the first one."""
+        for gpu in [x.device for x in inputs if isinstance(x, Tensor) and not x.device.is_host][:1]:
+            for _, weight in self._tensors():
+                if weight.device.is_host:
+                    weight.to_device(gpu)
 
     def _build_now(self, build: Callable[..., None], *args: Any, **options: Any) -> None:
         given = {name: vars(self)[name] for name in self.weight_names if name in vars(self)}
@@ -206,14 +214,15 @@ class Layer:
 
 
 def parameter(
-    shape: Shape, like: Tensor | None, fill: float = 0, order: Shape | None = None
+    shape: Shape, like: Tensor | None, fill: float = 0, *, is_filter: bool = False
 ) -> Tensor:
     """A weight on the device of `like`, with its dtype if that is floating-point."""
     device: Device = resolve(None if like is None else like.device)
     dtype: DType | None = like.dtype if like is not None and like._type.kind == "f" else None
     weight = Tensor((), device, dtype, stores_grad=True)
-    strides = tuple(stride * weight.dtype.itemsize for stride in dense_strides(shape, order))
+    strides = device.filter_strides(shape, weight.dtype) if is_filter else None
     weight._restore(device.array(fill, shape, weight.dtype, strides))
+    weight._is_filter = is_filter
     return weight
 
 

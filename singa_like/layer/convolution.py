@@ -7,7 +7,6 @@ from singa_like import autograd
 from singa_like.autograd.windows import Sizes, per_axis
 from singa_like.layer.base import Layer, parameter
 from singa_like.layer.sizes import in_order, positive, require_axes
-from singa_like.ops.convolution import filter_order
 from singa_like.tensor import Tensor
 
 
@@ -62,7 +61,7 @@ class _Filters(_Sliding):
         whole, grouped = (inputs, outputs) if self.is_transposed else (outputs, inputs)
         shape = (whole, grouped // self.group, *self.kernel_size)
         spread = math.sqrt(2 / (inputs // self.group * math.prod(self.kernel_size) + outputs))
-        self.W = parameter(shape, like, order=filter_order(self.rank)).gaussian(0, spread)
+        self.W = parameter(shape, like, is_filter=True).gaussian(0, spread)
         self.b = parameter((outputs,), like) if self.bias else None
 
 

@@ -2,16 +2,16 @@
 
 import math
 
-from singa_like.ir.graph import Node, Op
-from singa_like.ir.types import INT32, broadcast_shapes
-from singa_like.ops.base import Gradients, require_kind, require_shape
+from singa_like.ir.graph import Node, Types
+from singa_like.ir.types import INT32, TensorType, broadcast_shapes
+from singa_like.ops.base import Gradients, Product, require_kind, require_shape
 from singa_like.ops.elementwise import equal, exp, log, to, where
 from singa_like.ops.linalg import Triangle, contract
 from singa_like.ops.movement import afresh, iota, move_axis, unbroadcast
 from singa_like.ops.reduction import max_, sum_
 
 
-class Attention(Op):
+class Attention(Product):
     """Gives the result and each query's log-sum-exp, from which backward recomputes the weights.
 
     An optional mask is added to the scores or, if bool, marks the keys that may be seen. A query
@@ -36,7 +36,20 @@ class Attention(Op):
     def gradient(
         self, dy: Node, y: Node, q: Node, k: Node, v: Node, *mask: Node, causal: bool
     ) -> Gradients:
-        weights = exp(_scores(afresh(q), afresh(k), mask, causal) - y.result(1))
+        return attention_gradient(q, k, v, y, dy, y.result(1), *mask, causal=causal).results()
+
+
+class AttentionGradient(Product):
+    """Of the queries, keys, values and any mask. It is one op so that a library can take it."""
+
+    def infer(self, *operands: TensorType, causal: bool) -> Types:
+        q, k, v, _, _, _, *mask = operands
+        return q, k, v, *(TensorType(m.shape, q.dtype) for m in mask)
+
+    def expand(
+        self, q: Node, k: Node, v: Node, y: Node, dy: Node, logs: Node, *mask: Node, causal: bool
+    ) -> list[Node]:
+        weights = exp(_scores(afresh(q), afresh(k), mask, causal) - logs)
         expected = sum_(dy * y, axes=(y.ndim - 1,))
         dscores = weights * (_product(dy, _transposed(v), Triangle.LOWER_RESULT, causal) - expected)
         dproducts = dscores * _scale(q)
@@ -49,6 +62,7 @@ class Attention(Op):
 
 
 attention = Attention("attention")
+attention_gradient = AttentionGradient("attention_gradient")
 
 
 def _scale(q: Node) -> float:

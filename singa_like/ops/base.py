@@ -57,12 +57,22 @@ class Structured(Op):
     """
 
 
+class Product(Op):
+    """A matrix product or a convolution. In 16 bits it adds up in float32, and rounds once."""
+
+    multiplies = is_product = True
+
+
 class Composite(Op):
     """Decorates a function of nodes. The op's type rule and gradient follow from that."""
 
     def __init__(self, expand: Callable[..., Node]) -> None:
         super().__init__(expand.__name__.rstrip("_"))
         self.expand = expand  # type: ignore[method-assign]
+
+
+class ProductComposite(Composite, Product):
+    pass
 
 
 def require_kind(operand: TensorType, kinds: str) -> None:

@@ -66,7 +66,7 @@ def expand_all(graph: Graph, rule: Callable[[Node], Graph | None] = decompose) -
 
 def operand_gradients(node: Node, dy: Node, y: Node) -> Gradients:
     """The gradient of each operand of `node`, whose value is `y`; None where there is none."""
-    if _takes_halves(node):
+    if _takes_halves(node) and not node.op.is_product:
         found = _widened_gradients(node, dy, y)
     elif node.op.defines("gradient"):
         found = list(node.op.gradient(dy, y, *node.args, **node.attrs))

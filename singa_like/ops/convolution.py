@@ -7,11 +7,12 @@ is ever stored. With one channel to a group there is no matrix, and it is a sum 
 
 import math
 
-from singa_like.ir.graph import Node, Op
+from singa_like.ir.graph import Node
 from singa_like.ir.types import Shape, TensorType
 from singa_like.ops.base import (
-    Composite,
     Gradients,
+    Product,
+    ProductComposite,
     require_kind,
     require_same_dtype,
     require_shape,
@@ -24,7 +25,7 @@ from singa_like.ops.window import Window, channels_last, fold, over_taps, padded
 _NARROW_GROUP = 16
 
 
-class Conv(Op):
+class Conv(Product):
     def infer(self, x: TensorType, w: TensorType, *, window: Window, groups: int) -> TensorType:
         require_kind(x, "f")
         require_same_dtype(x, w)
@@ -51,7 +52,7 @@ class Conv(Op):
         ]
 
 
-class ConvInputGradient(Op):
+class ConvInputGradient(Product):
     def infer(
         self, dy: TensorType, w: TensorType, *, window: Window, groups: int, image: Shape
     ) -> TensorType:
@@ -85,7 +86,7 @@ class ConvInputGradient(Op):
         ]
 
 
-class ConvFilterGradient(Op):
+class ConvFilterGradient(Product):
     def infer(self, x: TensorType, dy: TensorType, *, window: Window, groups: int) -> TensorType:
         return TensorType((dy.shape[1], x.shape[1] // groups, *window.size), x.dtype)
 
@@ -115,12 +116,12 @@ class ConvFilterGradient(Op):
         ]
 
 
-@Composite
+@ProductComposite
 def conv_with_bias(x: Node, w: Node, bias: Node, *, window: Window, groups: int) -> Node:
     return _with_bias(conv(x, w, window=window, groups=groups), bias)
 
 
-@Composite
+@ProductComposite
 def conv_transpose(
     x: Node, w: Node, *bias: Node, window: Window, groups: int, extra: Shape
 ) -> Node:

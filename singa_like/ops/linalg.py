@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from singa_like.ir.graph import Node, Op
+from singa_like.ir.graph import Node
 from singa_like.ir.types import Array, Shape, TensorType, broadcast_shapes
 from singa_like.ops.base import (
-    Composite,
     Gradients,
+    Product,
+    ProductComposite,
     Structured,
     require_kind,
     require_same_dtype,
@@ -33,7 +34,7 @@ class Triangle(enum.Enum):
     UPPER_LEFT = enum.auto()
 
 
-class Contract(Structured):
+class Contract(Structured, Product):
     """`a[batch..., rows..., depth...]` times `b[batch..., depth..., column]`, summed over depth.
 
     `batch` counts the leading axes. Rows and depth may each span several axes, so that a strided
@@ -76,7 +77,7 @@ class Contract(Structured):
         return reshape(total, shape=(*shared, *rows, b.shape[-1]))
 
 
-class MatMul(Op):
+class MatMul(Product):
     """NumPy's `matmul`."""
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
@@ -107,7 +108,7 @@ contract = Contract("contract")
 matmul = MatMul("matmul")
 
 
-@Composite
+@ProductComposite
 def linear(x: Node, weight: Node, bias: Node) -> Node:
     require_shape("the bias", bias, weight.shape[1:])
     return matmul(x, weight) + bias

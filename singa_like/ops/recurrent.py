@@ -73,7 +73,7 @@ class Recurrent(Op):
     Only the product with `Wh` is inside the loop; the others take all the steps at once.
     """
 
-    saves_operands = True
+    multiplies = saves_operands = True
 
     def expand(
         self, x: Node, wx: Node, wh: Node, bias: Node, *rest: Node, kind: str, reverse: bool

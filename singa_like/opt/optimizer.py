@@ -129,7 +129,7 @@ class Optimizer:
         else:
             self._record_update([(param, grad)])
         if not waits:
-            param.device.Sync()
+            param.device.flush()
 
     def apply(self, name: str, param: Tensor, grad: Tensor) -> None:
         self.update(param, grad)
@@ -224,8 +224,10 @@ class Optimizer:
         common = self._settings({})
         table, groups, members, targets = [common["clip_norm"]], list[Group](), [], []
         numbering: dict[object, int] = {}
-        states = [self._states.of(parameter) for parameter, _ in pairs]
+        device, states = pairs[0][0].device, [self._states.of(parameter) for parameter, _ in pairs]
         for (parameter, gradient), state in zip(pairs, states, strict=True):
+            if parameter.device is not device:
+                raise ValueError(f"one step cannot update both {device} and {parameter.device}")
             key: object = state.steps
             settings = common
             if state.options or state.is_narrow:
@@ -248,7 +250,6 @@ class Optimizer:
             *[g._value for _, g in pairs],
             *[t._value for t in targets],
         ]
-        device = targets[0].device
         results = device.record(known.get(form) or remember(form, trace_update(*form)), values)
         recording = device.recording()
         try:

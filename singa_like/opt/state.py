@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any
 
+from singa_like.device import Device
 from singa_like.device.scope import current
 from singa_like.ir.types import BOOL, FLOAT32, TensorType, promote
 from singa_like.ops.movement import row_major
@@ -20,9 +21,10 @@ _UNCLAIMED = TensorType((0,), BOOL)
 
 
 class State:
-    __slots__ = ("gradient_sum", "is_narrow", "of", "options", "owner", "slots", "steps")
+    __slots__ = ("device", "gradient_sum", "is_narrow", "of", "options", "owner", "slots", "steps")
     owner: weakref.ref[Tensor]
     of: TensorType
+    device: Device
     is_narrow: bool
     """Whether the parameter has 16 bits."""
 
@@ -91,7 +93,7 @@ class States:
         state = self._by_id.get(id(parameter))
         if state is None:
             return self.adopt(self._claim(parameter) if self.waiting else State(), parameter)
-        if state.of is not parameter._type:
+        if state.of is not parameter._type or state.device is not parameter.device:
             if state.of is _UNCLAIMED:
                 del self._by_id[id(parameter)]
                 options, state = state.options, self.of(parameter)
@@ -146,6 +148,7 @@ class States:
             if gone is not None and orphan is not None:
                 orphan(gone)
 
+        state.device = parameter.device
         state.is_narrow = parameter.dtype.itemsize < FLOAT32.itemsize
         state.owner, state.of, by_id[key] = weakref.ref(parameter, forget), parameter._type, state
 

@@ -58,7 +58,7 @@ class Arithmetic(TensorBase):
     __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(ops.floor_divide)
     __mod__, __rmod__, __imod__ = _operators(ops.mod)
     __pow__, __rpow__, __ipow__ = _operators(power)
-    __matmul__, __rmatmul__, __imatmul__ = _operators(matmul)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(partial(binary, matmul))
     __and__, __rand__, __iand__ = _operators(ops.and_)
     __or__, __ror__, __ior__ = _operators(ops.or_)
     __xor__, __rxor__, __ixor__ = _operators(ops.xor)

@@ -6,12 +6,14 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
+from singa_like.backends.base import Stored, element_strides
+from singa_like.compiler.precision import in_precision
 from singa_like.device.device import Device
 from singa_like.device.recording import Pending, Value
 from singa_like.device.scope import current
 from singa_like.device.signature import Pullback, Signature, known, remember
 from singa_like.ir.graph import Op
-from singa_like.ir.types import Array, DType, Shape, TensorType, is_dense
+from singa_like.ir.types import FLOAT32, Array, DType, Shape, TensorType, is_dense
 
 _serials = itertools.count()
 _new = object.__new__
@@ -65,6 +67,7 @@ class TensorBase:
     stores_grad: bool
     _is_parameter = False
     """Stays set when a parameter is frozen, so that its layer still lists it."""
+    _is_filter = False
 
     @property
     def shape(self) -> Shape:
@@ -83,13 +86,17 @@ class TensorBase:
         tensor.requires_grad = False
         return tensor
 
-    def _from_array(self, array: Array) -> Self:
+    def _from_array(self, array: Stored) -> Self:
         """A Tensor on the same device that owns `array`."""
         return self._wrap(array, TensorType(array.shape, array.dtype), self.device)
 
     def _read(self) -> Array:
         """The value, which the caller must not change."""
         return self.device.read(self._value)
+
+    def _stored(self) -> Stored:
+        """The value, where the device keeps it."""
+        return self.device.stored(self._value)
 
     def _assign(self, value: Value) -> None:
         """Take a new value of the same type, as part of its flush's transaction."""
@@ -98,7 +105,7 @@ class TensorBase:
             return
         if self._is_parameter:
             # Layers lay their weights out to suit the kernels, and a new value must not undo that.
-            value, strides = self.device.read(value), self._layout(self.dtype)
+            value, strides = self.device.stored(value), self._layout(self.dtype)
             if strides not in (None, value.strides):
                 value = self.device.array(value, self.shape, self.dtype, strides)
         self._value = value
@@ -108,13 +115,20 @@ class TensorBase:
         array = self._value.array if isinstance(self._value, Pending) else self._value
         if array is None:
             return None
-        strides = [stride // array.itemsize for stride in array.strides]
+        strides = element_strides(array)
         return tuple(s * dtype.itemsize for s in strides) if is_dense(self.shape, strides) else None
+
+    def _copy_on(self, device: Device, dtype: DType, data: Any) -> Stored:
+        """`data` as a value for this Tensor on `device`, in this layout unless it is a filter's."""
+        strides = (
+            device.filter_strides(self.shape, dtype) if self._is_filter else self._layout(dtype)
+        )
+        return device.array(data, self.shape, dtype, strides)
 
     def _zeros_in_own_layout(self, dtype: DType) -> Self:
         return self._from_array(self.device.array(0, self.shape, dtype, self._layout(dtype)))
 
-    def _restore(self, array: Array) -> None:
+    def _restore(self, array: Stored) -> None:
         self._value, self._type = array, TensorType(array.shape, array.dtype)
         if self.creator is not None:
             self.creator, self.requires_grad = None, False
@@ -126,6 +140,8 @@ T = TypeVar("T", bound=TensorBase)
 def apply(op: Op, *operands: T, others: list[T] | None = None, **attrs: Any) -> T:
     """The first result of `op`. Any further ones, which have no history, are added to `others`."""
     first = operand = operands[0]
+    if op.multiplies and (precision := current.scope.precision) and first.dtype == FLOAT32:
+        op = in_precision(op, precision)
     key: tuple[Any, ...] = (op, *attrs.items()) if attrs else (op,)
     values, tracked = [], False
     try:

@@ -17,11 +17,11 @@ def checked_indices(indices: T, low: int, high: int, subject: str) -> T:
     """`indices` as int64. One outside `[low, high)` raises IndexError, now or at the flush."""
     if indices.dtype.kind not in "iu":
         raise TypeError(f"{subject} must be an integer, not {indices.dtype}")
+    if indices._type.size == 0 or indices.device.is_known_within(indices._value, low, high):
+        return cast(indices, INT64)
     if indices.dtype == UINT64:  # A huge one would turn negative, and so count from the end.
         indices = binary(minimum, indices, (1 << 63) - 1)
     indices = cast(indices, INT64)
-    if indices._type.size == 0:
-        return indices
     if high == 0:
         raise IndexError(f"{subject} has nothing to choose from")
     fault = apply(out_of_range, indices, low=low, high=high)._value

@@ -7,7 +7,7 @@ import numpy as np
 
 from singa_like.ir.types import Array, bfloat16, is_bfloat16
 
-CPU = 1
+CPU, CUDA = 1, 2
 _UNSIGNED, _BRAIN_FLOAT = 1, 4
 # By the capsule's name, where the DLTensor starts; and where its type code lies within that.
 _TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
@@ -21,9 +21,9 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def capsule_of(array: Array, **options: Any) -> Any:
+def capsule_of(array: Any, **options: Any) -> Any:
     options = {name: value for name, value in options.items() if value is not None}
-    if not is_bfloat16(array.dtype):
+    if not (isinstance(array, np.ndarray) and is_bfloat16(array.dtype)):
         return array.__dlpack__(**options)
     capsule = array.view(np.uint16).__dlpack__(**options)
     _type_code(capsule).value = _BRAIN_FLOAT

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from singa_like.backends.quiet import quiet
 from singa_like.ir.graph import Op
 from singa_like.ir.types import (
     BOOL,
@@ -65,7 +66,7 @@ def require_tensor(*operands: object) -> None:
 def scalar(value: float, dtype: DType, beside: T) -> T:
     """A run-time input of the plan, so that a new value needs no new plan."""
     of, limit = _scalar_type(dtype)
-    array = beside.device.array(value, (), dtype) if abs(value) > limit else np.array(value, dtype)
+    array = quiet.run(np.array, value, dtype) if abs(value) > limit else np.array(value, dtype)
     return beside._wrap(array, of, beside.device)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from singa_like.backends.base import Stored
 from singa_like.backends.cpu._native import is_exclusive
 from singa_like.ir.types import Array
 from singa_like.tensor import dlpack
@@ -13,7 +14,7 @@ from singa_like.tensor.base import TensorBase
 
 class Readable(TensorBase):
     name: str | None = None
-    _shared: Array | None = None
+    _shared: Stored | None = None
     """The value, if another library can write to it."""
 
     def numpy(self) -> Array:
@@ -68,15 +69,23 @@ class Readable(TensorBase):
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
         """Shares this Tensor's memory, having first moved the value if another has it too."""
-        if copy:
+        is_to_host = options.get("dl_device") == (dlpack.CPU, 0) and not self.device.is_host
+        if is_to_host and copy is False:
+            raise BufferError(f"a Tensor on {self.device} reaches the CPU only as a copy")
+        if is_to_host or (copy and self.device.is_host):
             return dlpack.capsule_of(self.numpy(), **options)
-        self._assign(self._read())
+        if copy:
+            return dlpack.capsule_of(self._own_copy(), **options)
+        self._assign(self._stored())
         if self._value is not self._shared:
-            if not is_exclusive([self._value], 0, 1):
-                layout = self._layout(self.dtype)
-                self._assign(self.device.array(self._read(), self.shape, self.dtype, layout))
-            self._shared = self._read()
-        return dlpack.capsule_of(self._read(), **options)
+            is_in_place = self.device.is_host == isinstance(self._value, np.ndarray)
+            if not (is_in_place and is_exclusive([self._value], 0, 1)):
+                self._assign(self._own_copy())
+            self._shared = self._stored()
+        return dlpack.capsule_of(self._stored(), **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.CPU, 0
+        return (dlpack.CPU, 0) if self.device.is_host else (dlpack.CUDA, self.device.id())
+
+    def _own_copy(self) -> Stored:
+        return self._copy_on(self.device, self.dtype, self._stored())

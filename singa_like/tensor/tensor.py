@@ -9,6 +9,7 @@ import numpy as np
 
 from singa_like.backends.cpu._native import is_exclusive
 from singa_like.device import Device, resolve
+from singa_like.device.device import numbered
 from singa_like.device.recording import Value
 from singa_like.device.scope import current
 from singa_like.ir.graph import Op
@@ -97,6 +98,8 @@ class Tensor(RowArithmetic, Reductions, Readable):
         require_tensor(new)
         if new._type != self._type:
             raise ValueError(f"data: a {new._type} value does not fit {self._type}")
+        if new.device is not self.device:
+            raise ValueError(f"data: the value is on {new.device}, not on {self.device}")
         self._assign(new._value)
 
     def size(self) -> int:
@@ -129,7 +132,7 @@ class Tensor(RowArithmetic, Reductions, Readable):
         """Pickles and copies hold the value, but no history."""
         tracked = self.requires_grad and self.creator is None
         state = {name: value for name, value in vars(self).items() if name not in _UNCOPIED}
-        return _rebuild, (self._read(), tracked), state
+        return _rebuild, (self._read(), tracked, self.device.id()), state
 
     def detach(self) -> Tensor:
         """The same value, with no history."""
@@ -144,7 +147,7 @@ class Tensor(RowArithmetic, Reductions, Readable):
     def _unshared(self, twin: Tensor) -> Tensor:
         """`twin` must not follow what another library writes to this Tensor."""
         if self._shared is self._value:
-            twin._value = self.device.array(self._read(), self.shape, self.dtype)
+            twin._value = self.device.array(self._stored(), self.shape, self.dtype)
         return twin
 
     def as_type(self, dtype: Any) -> Tensor:
@@ -201,7 +204,7 @@ class Tensor(RowArithmetic, Reductions, Readable):
     def set_value(self, x: float) -> Self:
         if not isinstance(x, int | float):
             as_array(x)  # NumPy would take None for NaN, and parse a str.
-        return self._fill(self.device.array(x, self.shape, self.dtype))
+        return self._fill_from_host(x)
 
     def uniform(self, low: float, high: float) -> Self:
         return self._fill((self._random(random.uniform, self.dtype) * (high - low) + low)._value)
@@ -228,7 +231,7 @@ class Tensor(RowArithmetic, Reductions, Readable):
             source = np.concatenate(
                 [self._read().ravel()[:offset], source.ravel().astype(self.dtype)]
             )
-        return self._fill(self.device.array(source.reshape(self.shape), self.shape, self.dtype))
+        return self._fill_from_host(source.reshape(self.shape))
 
     def copy_data(self, t: Tensor) -> Self:
         require_tensor(t)
@@ -245,8 +248,10 @@ class Tensor(RowArithmetic, Reductions, Readable):
     def to_device(self, device: Device) -> Self:
         device = resolve(device)
         if device is not self.device:
-            self._value, self.device = self._read(), device
+            self._value, self.device = self._copy_on(device, self.dtype, self._read()), device
             self._adopt_history(None)
+            if self.grad is not None:
+                self.grad = self.grad.detach().to_device(device)
         return self
 
     def to_type(self, dtype: Any) -> Self:
@@ -265,9 +270,10 @@ class Tensor(RowArithmetic, Reductions, Readable):
         self._refuse_if_selection()
         if new._type.kind != "f" and self.requires_grad and self.creator is None:
             raise TypeError(f"a Tensor that requires a gradient cannot become {new.dtype}")
-        value = new._read()
+        value = new._stored()
+        self._is_filter &= new.shape == self.shape
         if new.shape == self.shape and self._is_parameter:
-            value = new.device.array(value, new.shape, new.dtype, self._layout(new.dtype))
+            value = self._copy_on(new.device, new.dtype, value)
         self._value, self._type, self.device, self.grad = value, new._type, new.device, None
         self._is_transpose = new._is_transpose
         self._adopt_history(new)
@@ -288,6 +294,10 @@ class Tensor(RowArithmetic, Reductions, Readable):
         self._assign(value)
         self._adopt_history(None)
         return self
+
+    def _fill_from_host(self, data: Any) -> Self:
+        layout = self._layout(self.dtype) if self._is_parameter else None
+        return self._fill(self.device.array(data, self.shape, self.dtype, layout))
 
     def _random(self, op: Op, dtype: DType) -> Tensor:
         if kind_of(dtype) != "f":
@@ -335,8 +345,10 @@ def random_key(beside: Tensor) -> list[Tensor]:
     return [beside._from_array(array) for array in beside.device.next_draw()]
 
 
-def _rebuild(array: Array, requires_grad: bool) -> Tensor:
-    tensor = Tensor(array.shape, dtype=array.dtype, requires_grad=requires_grad)
-    tensor._value = np.array(array)
+def _rebuild(array: Array, requires_grad: bool, device_id: int = -1) -> Tensor:
+    default = resolve(None)
+    device = default if default.id() == device_id else numbered(device_id)
+    tensor = Tensor((), device, array.dtype, requires_grad=requires_grad)
+    tensor._restore(device.array(array, array.shape, array.dtype, np.empty_like(array).strides))
     Tensor._parameters_made += requires_grad
     return tensor

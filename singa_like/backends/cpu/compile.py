@@ -1,18 +1,13 @@
 """The CPU pipeline, from a graph to a plan."""
 
-import contextlib
 import functools
-import gc
 import math
-import os
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import cast
 
 from singa_like.backends.cpu.contraction import lower_contraction, suits_matrix_kernel
 from singa_like.backends.cpu.convolution import quicker_input_gradient
-from singa_like.backends.cpu.disk_cache import default_cache
 from singa_like.backends.cpu.gemm_schedule import Product, schedule_product
 from singa_like.backends.cpu.grouping import Context, Kernel, group
 from singa_like.backends.cpu.jit import Jit
@@ -26,6 +21,8 @@ from singa_like.backends.cpu.winograd import (
     lower_convolution,
     suits_winograd,
 )
+from singa_like.backends.disk_cache import default_cache
+from singa_like.backends.undisturbed import undisturbed
 from singa_like.compiler.dag import Dag
 from singa_like.compiler.fusion import fuse_loops
 from singa_like.compiler.lowering import Lowering, Rule, input_placement
@@ -44,7 +41,6 @@ from singa_like.ops.linalg import contract
 from singa_like.ops.reduction import cumsum
 from singa_like.ops.scan import scan
 
-_MOST_PROGRAMS = 4096
 _RULES: dict[Op, Callable[[Target, Lowering, Node], Placement]] = {
     contract: lower_contraction,
     cumsum: lower_running_sum,
@@ -53,37 +49,16 @@ _RULES: dict[Op, Callable[[Target, Lowering, Node], Placement]] = {
 }
 
 
-# A child process must not start with half a compile, so a fork waits for the end of it.
-_lock = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
-
-
-@contextlib.contextmanager
-def _undisturbed() -> Iterator[None]:
-    """By other threads, or by the garbage collector, which would take a fifth of the time."""
-    with _lock:
-        was_enabled = gc.isenabled()
-        try:
-            gc.disable()
-            yield
-        finally:
-            if was_enabled:
-                gc.enable()
-
-
 class Compiler:
     def __init__(self, target: Target | None = None) -> None:
         self.target = target or host()
         self.jit = Jit(self.target, default_cache())
-        self._programs: set[int] = set()
         self._rules: dict[Op, Rule] = {
             op: functools.partial(rule, self.target) for op, rule in _RULES.items()
         }
         self._rules[scan] = functools.partial(lower_scan, self._optimize, self._rules)
 
-    @_undisturbed()
+    @undisturbed()
     def compile(
         self,
         graph: Graph,
@@ -92,21 +67,16 @@ class Compiler:
         *,
         sequential: bool = False,
     ) -> Plan:
-        """`replaced` maps outputs to the inputs whose layout, and perhaps memory, they take."""
         inputs = list(map(input_placement, (node.type for node in graph.inputs), input_strides))
         lowered = Lowering(self._optimize(graph), inputs, replaced, self._rules)
-        outputs = Counter(placement.buffer for placement in set(lowered.outputs))
         external = {placement.buffer for placement in (*lowered.inputs, *lowered.outputs)}
+        outputs = {placement.buffer for placement in lowered.outputs}
         stages = fuse_loops(rematerialise(lowered.stages, external), outputs)
-
         dag = Dag(stages)
-        pairs = [(lowered.outputs[new], lowered.inputs[old]) for new, old in replaced.items()]
-        # Memory that another output also lies in must keep its contents, and its layout.
-        pairs = [(a, b) for a, b in pairs if outputs[a.buffer] == 1 and not outputs[b.buffer]]
-        overwrites = plan_overwrites(stages, dag, pairs)
-
+        overwrites = plan_overwrites(stages, dag, lowered.replacements())
         steps = self._steps(stages, dag, external, overwrites, sequential=sequential)
-        return link(steps, lowered, overwrites, self.jit, shapes_vary=self._has_seen(graph))
+        shapes_vary = self.jit.variants.has_seen(graph)
+        return link(steps, lowered, overwrites, self.jit, shapes_vary=shapes_vary)
 
     def _optimize(self, graph: Graph) -> Graph:
         return optimize(graph, self._decompose)
@@ -198,12 +168,3 @@ class Compiler:
             NestStage("combine", nest), self.target, may_split_reduction=False
         )
         return Kernel.of_one(scheduled, context._replace(user_counts=Counter()))
-
-    def _has_seen(self, graph: Graph) -> bool:
-        """Whether the same ops came by before, so that only their shapes can be new."""
-        if len(self._programs) > _MOST_PROGRAMS:
-            self._programs.clear()
-        program = hash(tuple(node.op.name for node in graph.nodes))
-        seen = program in self._programs
-        self._programs.add(program)
-        return seen

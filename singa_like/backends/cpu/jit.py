@@ -1,7 +1,6 @@
 """Turns scheduled code into loaded machine code, reusing what it can."""
 
 import itertools
-from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,12 +9,10 @@ import llvmlite.binding as llvm
 
 from singa_like.backends.cpu import sizes
 from singa_like.backends.cpu.builder import ENTRY_POINT, Builder
-from singa_like.backends.cpu.disk_cache import DiskCache
 from singa_like.backends.cpu.schedule import Code
 from singa_like.backends.cpu.target import Target
-
-_MOST_TEMPLATES = 2048
-_MANY_VARIANTS, _MOST_VARIANTS = 4, 64
+from singa_like.backends.disk_cache import DiskCache
+from singa_like.backends.variants import Pattern, Variants
 
 
 class Function(NamedTuple):
@@ -38,31 +35,19 @@ class Jit:
         )
         self._linker = llvm.create_lljit_compiler(self._machine)
         self._names = itertools.count()
-        self._variants: OrderedDict[object, dict[sizes.Pattern, Any]] = OrderedDict()
+        self.variants = Variants[Any]()
 
     def function(self, code: Code, *, shapes_vary: bool) -> Function:
-        """If `shapes_vary`, sizes that differ from a known variant's are passed at run time."""
         template, numbers = sizes.separate(code)  # type: ignore[arg-type]
-        variants = self._variants.setdefault(template, {})
-        self._variants.move_to_end(template)
-        pattern: sizes.Pattern = tuple(numbers)
-        if pattern not in variants and len(variants) >= (1 if shapes_vary else _MANY_VARIANTS):
-            fitting = [old for old in variants if sizes.arguments(old, numbers) is not None]
-            widened = fitting or [sizes.generalise(old, numbers) for old in variants]
-            closest = min(widened, key=sizes.parameter_count)
-            # Such as the parts of a long concatenation, which differ only in where they start.
-            if shapes_vary or sizes.parameter_count(closest) == 1:
-                pattern = closest
-        if pattern not in variants:
-            variants[pattern] = self._load(self.source(code, pattern))
-        library = variants[pattern]
-        if len(variants) > _MOST_VARIANTS:
-            del variants[next(iter(variants))]
-        if len(self._variants) > _MOST_TEMPLATES:
-            self._variants.popitem(last=False)
-        return Function(library[ENTRY_POINT], sizes.arguments(pattern, numbers) or (), library)
+        library, arguments = self.variants.choose(
+            template,
+            numbers,
+            lambda pattern: self._load(self.source(code, pattern)),
+            shapes_vary=shapes_vary,
+        )
+        return Function(library[ENTRY_POINT], arguments, library)
 
-    def source(self, code: Code, pattern: sizes.Pattern) -> str:
+    def source(self, code: Code, pattern: Pattern) -> str:
         builder = Builder(self.target)
         sizes.bind(code, pattern, builder.size).emit(builder)
         return builder.source()

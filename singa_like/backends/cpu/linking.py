@@ -4,9 +4,10 @@ from array import array
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+from singa_like.backends.base import KernelReport, StageReport
 from singa_like.backends.cpu.grouping import Kernel
 from singa_like.backends.cpu.jit import Function, Jit
-from singa_like.backends.cpu.plan import Allocation, HostStep, KernelReport, Plan, StageReport, View
+from singa_like.backends.cpu.plan import Allocation, HostStep, Plan, View
 from singa_like.backends.cpu.schedule import Scheduled
 from singa_like.backends.cpu.segment import Address, Segment, can_overwrite
 from singa_like.compiler.lowering import Lowering

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from singa_like.backends.base import CheckFailedError, KernelReport, StageReport
 from singa_like.backends.cpu import _native
 from singa_like.ir.graph import Attrs, Op
 from singa_like.ir.types import Array, DType, Shape
@@ -27,11 +28,6 @@ def empty(shape: Shape, dtype: DType, strides: Shape | None = None) -> Array:
 def release_memory() -> None:
     _idle_arenas.clear()
     _native.release_spares()
-
-
-class CheckFailedError(Exception):
-    def __init__(self, number: int, fault: int) -> None:
-        self.number, self.fault = number, fault
 
 
 class View(NamedTuple):
@@ -56,18 +52,6 @@ class HostStep(NamedTuple):
     attrs: Attrs
     operands: Sequence[View]
     result: View
-
-
-class StageReport(NamedTuple):
-    kernel: int
-    name: str
-    flops: int
-
-
-class KernelReport(NamedTuple):
-    tasks: int
-    memory_bytes: int
-    """What it reads from memory and writes to it, apart from scratch memory."""
 
 
 @dataclass
@@ -95,11 +79,6 @@ class Plan:
 
 
 class Run:
-    """Allocates all that a plan needs, so that `execute` can fail only before it changes anything.
-
-    If the caller gives up `inputs`, those that nothing else refers to may be overwritten.
-    """
-
     __slots__ = ("_operands", "_outcome", "_plan", "outputs")
 
     def __init__(self, plan: Plan, inputs: list[Array]) -> None:

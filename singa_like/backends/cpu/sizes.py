@@ -1,14 +1,13 @@
-"""Run-time extents: any number marked as a `Size` may be passed to a kernel, not compiled into it.
+"""Any number marked as a `Size` may be passed to a kernel, not compiled into it.
 
 A schedule makes its decisions from the true numbers and records them as plain data. Taking the
-sizes out of that data leaves a template. Each compiled variant of a template has a pattern, which
-says for each size what constant it is or which parameter holds it. Decisions live in the template,
-so all its variants do the same arithmetic and give the same bits.
+sizes out of that data leaves a template, as `backends.variants` takes it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
+from singa_like.backends.variants import Parameter, Pattern
 from singa_like.ir.index import Atom, Index
 from singa_like.ir.kernel import Buffer, Step
 
@@ -19,13 +18,6 @@ class Size(int):
     """A number that the generated code does not depend on for its structure."""
 
     __slots__ = ()
-
-
-class Parameter(NamedTuple):
-    number: int
-
-
-Pattern: TypeAlias = tuple[int | Parameter, ...]
 
 
 def stride(elements: int) -> int:
@@ -91,25 +83,3 @@ def bind(code: T, pattern: Pattern, parameter: Callable[[int], Any]) -> T:
         return next(values) if type(part) is Size else part
 
     return bound(code)  # type: ignore[no-any-return]
-
-
-def arguments(pattern: Pattern, sizes: Sequence[int]) -> list[int] | None:
-    """The parameters that make `pattern` equal `sizes`, if there are any."""
-    found: dict[int, int] = {}
-    for expected, size in zip(pattern, sizes, strict=True):
-        if size != (expected if isinstance(expected, int) else found.setdefault(expected[0], size)):
-            return None
-    return list(found.values())
-
-
-def parameter_count(pattern: Pattern) -> int:
-    return sum(isinstance(size, Parameter) for size in pattern)
-
-
-def generalise(pattern: Pattern, sizes: Sequence[int]) -> Pattern:
-    """The most specific pattern that covers both `pattern` and `sizes`."""
-    parameters: dict[object, Parameter] = {}
-    return tuple(
-        size if old == size else parameters.setdefault((old, size), Parameter(len(parameters)))
-        for old, size in zip(pattern, sizes, strict=True)
-    )

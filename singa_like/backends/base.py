@@ -1,0 +1,100 @@
+"""What a device needs of a back end."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from singa_like.ir.graph import Graph
+from singa_like.ir.types import Array, DType, Shape
+
+
+class Stored(Protocol):
+    """A computed value: a NumPy array, or one in a GPU's memory. Strides are in bytes."""
+
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def strides(self) -> Shape: ...
+    @property
+    def dtype(self) -> DType: ...
+    @property
+    def nbytes(self) -> int: ...
+
+
+class StageReport(NamedTuple):
+    kernel: int
+    name: str
+    flops: int
+
+
+class KernelReport(NamedTuple):
+    tasks: int
+    memory_bytes: int
+    """What it reads from memory and writes to it, apart from scratch memory."""
+
+
+class Plan(Protocol):
+    arena_bytes: int
+    stages: Sequence[StageReport]
+    kernels: Sequence[KernelReport]
+
+
+class Run(Protocol):
+    """Allocates all that a plan needs, so that `execute` can fail only before it changes anything.
+
+    If the caller gives up the inputs, those that nothing else refers to may be overwritten.
+    """
+
+    outputs: list[Any]
+
+    @property
+    def finished(self) -> bool: ...
+
+    def execute(self, threads: int, nanoseconds: Array | None = None) -> None:
+        """Adds each stage's time to `nanoseconds`, if that is given."""
+
+
+class CheckFailedError(Exception):
+    def __init__(self, number: int, fault: int) -> None:
+        self.number, self.fault = number, fault
+
+
+class Backend(ABC):
+    """Any back end takes NumPy arrays as operands, beside the values that it stores itself."""
+
+    id: int
+    name: str
+
+    @abstractmethod
+    def array(self, data: Any, shape: Shape, dtype: DType, strides: Shape | None) -> Stored:
+        """A new value that holds `data`, broadcast and cast. `strides` must leave no gaps."""
+
+    @abstractmethod
+    def compile(
+        self, graph: Graph, strides: Sequence[Shape], replaced: Mapping[int, int], sequential: bool
+    ) -> Plan:
+        """`replaced` maps outputs to the inputs whose layout, and perhaps memory, they take."""
+
+    @abstractmethod
+    def run(self, plan: Any, inputs: list[Any]) -> Run: ...
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for the runs so far."""
+
+    @abstractmethod
+    def release_memory(self) -> None: ...
+
+    @abstractmethod
+    def counters(self) -> dict[str, int]:
+        """`generated`, `live_bytes` and `peak_bytes`."""
+
+    @abstractmethod
+    def filter_order(self, rank: int) -> Shape:
+        """The memory order of a filter's axes in which convolutions read and write it fastest."""
+
+
+def element_strides(array: Stored) -> Shape:
+    return tuple([stride // array.dtype.itemsize for stride in array.strides])
