@@ -2,16 +2,26 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(wildcard native/*.c native/*.h)
+FORMATTED := $(NATIVE) $(wildcard native/cuda/*.cuh tests/cuda/simulator/*.c*)
 CLANG_FORMAT := $(BIN)/clang-format --style=file:tools/code-format/clang-format.yaml
 PYTHON_HEADERS = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('include'))")
 
-.PHONY: demo test lint format bench check-install clean
+.PHONY: demo test lint format bench gpu-check test-simulated check-install clean
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/mnist.py
 
 test: $(VENV)/has-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n auto --maxprocesses 8
+
+test-simulated: $(VENV)/has-dev
+	$(BIN)/python -m pytest -n auto --simulate-gpu -m gpu
+
+# Installs nothing, so that it runs offline: in the virtual environment, or else with $(PYTHON).
+gpu-check: CHECKER = $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+gpu-check:
+	test -n "$(wildcard singa_like/backends/cpu/*.so)" || $(CHECKER) setup.py -q build_ext --inplace
+	$(CHECKER) -m benchmarks.gpu_check
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check
@@ -20,13 +30,13 @@ lint: $(VENV)/has-dev
 	$(BIN)/lint-imports --no-logo tools/linting/imports.ini
 	$(CC) -std=gnu11 -fsyntax-only -Wall -Wextra -Wshadow -Wno-unused-parameter -Werror \
 		-isystem $(PYTHON_HEADERS) $(filter %.c,$(NATIVE))
-	$(CLANG_FORMAT) --dry-run --Werror $(NATIVE)
+	$(CLANG_FORMAT) --dry-run --Werror $(FORMATTED)
 	$(BIN)/python tools/linting/licences.py
 
 format: $(VENV)/has-dev
 	$(BIN)/ruff check --select I --fix --quiet
 	$(BIN)/ruff format
-	$(CLANG_FORMAT) -i $(NATIVE)
+	$(CLANG_FORMAT) -i $(FORMATTED)
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

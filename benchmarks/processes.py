@@ -16,6 +16,16 @@ SETTLE_SECONDS = 0.25
 class Session(ExitStack):
     """Ends its workers, and removes their caches, when it closes."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._workers: list[Worker] = []
+
+    def end_unready(self) -> None:
+        """Those that are still warming up would disturb the timing of the others."""
+        for worker in self._workers:
+            if worker.answers < 2:
+                worker.process.kill()
+
     def new_cache(self) -> str:
         return self.enter_context(tempfile.TemporaryDirectory())
 
@@ -31,25 +41,26 @@ class Session(ExitStack):
             text=True,
             env=environment | variables,
         )
-        return Worker(self.enter_context(process), started)
+        self._workers.append(worker := Worker(self.enter_context(process), started))
+        return worker
 
 
 class Worker:
     def __init__(self, process: subprocess.Popen, started: float):
-        self._process, self.started = process, started
-        self.rss = 0
+        self.process, self.started = process, started
+        self.rss = self.answers = 0
 
     def read(self) -> dict:
-        line = self._process.stdout.readline()
+        line = self.process.stdout.readline()
         if not line:
-            raise SystemExit(f"this worker failed: {' '.join(self._process.args)}")
+            raise SystemExit(f"this worker failed: {' '.join(self.process.args)}")
         answer = json.loads(line)
-        self.rss = answer["rss"]
+        self.rss, self.answers = answer["rss"], self.answers + 1
         return answer
 
     def ask(self, question=None) -> dict:
         time.sleep(SETTLE_SECONDS)
-        print(json.dumps(question), file=self._process.stdin, flush=True)
+        print(json.dumps(question), file=self.process.stdin, flush=True)
         return self.read()
 
     def time_a_round(self):

@@ -53,9 +53,17 @@ class Model(module.Module):
 
 
 def training_step(workload: Workload, variant: str):
-    """Gives a function from NumPy inputs and labels to the loss. `variant` is graph or eager."""
+    """Gives a function from NumPy inputs and labels to the loss.
+
+    `variant` is graph or eager, perhaps followed by -cuda and by -bfloat16.
+    """
+    mode, *options = variant.split("-")
+    if "cuda" in options:
+        device.set_default_device(device.create_cuda_gpu())
     model = Model(workload)
-    model.graph(variant == "graph")
+    if "bfloat16" in options:
+        model.compile([tensor.from_numpy(workload.batch()[0])], precision="bfloat16")
+    model.graph(mode == "graph")
     return lambda x, y: float(model(tensor.from_numpy(x), tensor.from_numpy(y)))
 
 

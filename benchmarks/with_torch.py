@@ -16,15 +16,15 @@ class Torch(Functions):
     max_pool = staticmethod(functional.max_pool2d)
     embedding = staticmethod(functional.embedding)
 
-    def __init__(self, layout):
+    def __init__(self, layout, device):
         super().__init__()
-        self.layout = layout
+        self.layout, self.device = layout, device
 
     def as_weight(self, values, trains):
         return self.laid_out(values).requires_grad_(trains)
 
     def laid_out(self, values):
-        tensor = torch.from_numpy(values)
+        tensor = torch.from_numpy(values).to(self.device)
         return tensor.to(memory_format=self.layout) if values.ndim == 4 else tensor
 
     def gate_weight(self, shape, spread):
@@ -56,18 +56,23 @@ class Torch(Functions):
 
 
 def training_step(workload: Workload, variant: str):
-    """`variant` is eager or compile, and either may end in -nhwc."""
+    """`variant` is eager or compile, perhaps followed by -cuda, by -bfloat16 and by -nhwc."""
+    mode, *options = variant.split("-")
+    device = "cuda" if "cuda" in options else "cpu"
     torch.set_flush_denormal(True)
-    f = Torch(torch.channels_last if variant.endswith("nhwc") else torch.contiguous_format)
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
+    f = Torch(torch.channels_last if "nhwc" in options else torch.contiguous_format, device)
     optimizer = None
 
     def loss_of(x, y):
         return functional.cross_entropy(f.run(workload.model, x).flatten(0, -2), y.flatten())
 
-    if variant.startswith("compile"):
+    if "bfloat16" in options:
+        loss_of = torch.autocast(device, torch.bfloat16)(loss_of)
+    if mode == "compile":
         with torch.no_grad():  # The weights must exist before tracing.
             loss_of(*map(f.laid_out, workload.batch((2, *workload.input_shape[1:]))))
-        loss_of = torch.compile(loss_of)
+        loss_of = torch.compile(loss_of, mode="reduce-overhead" if device == "cuda" else None)
 
     def step(x, y):
         nonlocal optimizer

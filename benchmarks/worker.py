@@ -14,9 +14,9 @@ import numpy as np
 
 from benchmarks import op_cases
 from benchmarks.unseen import UNSEEN
-from benchmarks.workloads import LSTM, MAIN, RESNET50
+from benchmarks.workloads import FOR_GPUS, LSTM, MAIN, RESNET50
 
-WORKLOADS = {**MAIN, **UNSEEN, "resnet50": RESNET50, "lstm": LSTM}
+WORKLOADS = {**MAIN, **UNSEEN, **FOR_GPUS, "resnet50": RESNET50, "lstm": LSTM}
 ROUND_SECONDS, OP_SECONDS = 0.6, 0.04
 
 

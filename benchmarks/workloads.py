@@ -139,11 +139,17 @@ def mobilenetv2(f, x):
     return dense(f, x.mean((2, 3)), 10)
 
 
-def gpt(f, tokens):
-    x = f.embedding(tokens, f.weight((256, 128), 1)) + f.weight((128, 128), 1)[: tokens.shape[1]]
-    for _ in range(4):
-        x = transformer_block(f, x, 4, 4, causal=True)
-    return dense(f, layer_norm(f, x), 256)
+def gpt(f, tokens, vocabulary=256, context=128, width=128, layers=4, heads=4):
+    x = f.embedding(tokens, f.weight((vocabulary, width), 1))
+    x = x + f.weight((context, width), 1)[: tokens.shape[1]]
+    for _ in range(layers):
+        x = transformer_block(f, x, heads, 4, causal=True)
+    return dense(f, layer_norm(f, x), vocabulary)
+
+
+def gpt2(f, tokens):
+    """GPT-2 small, with its vocabulary rounded up to a multiple of 64, and a head of its own."""
+    return gpt(f, tokens, 50304, 1024, 768, 12, 12)
 
 
 def lstm(f, tokens):
@@ -174,3 +180,7 @@ MAIN = {
 }
 RESNET50 = Workload(resnet50, (16, 3, 224, 224), 1000, "sgd")
 LSTM = Workload(lstm, (64, 32), 96, "adam", tokens=True)
+FOR_GPUS = {
+    "resnet50_128": RESNET50._replace(input_shape=(128, 3, 224, 224)),
+    "gpt2": Workload(gpt2, (8, 1024), 50304, "adam", tokens=True),
+}

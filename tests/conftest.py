@@ -1,10 +1,11 @@
-"""Runs each test on each device, and keeps tests apart from each other and from the user's cache."""
+"""Runs each test on each device, apart from the other tests and from the user's kernel cache."""
 
 import functools
 
 import pytest
 
 from singa_like import autograd, device
+from singa_like.backends import cuda
 from singa_like.device.scope import Scope, current
 
 pytest.register_assert_rewrite("tests.support", "tests.cuda.simulator")
@@ -29,7 +30,7 @@ def pytest_generate_tests(metafunc):
 @functools.cache
 def _why_no_gpu():
     try:
-        device.create_cuda_gpu()
+        cuda.require_gpu(0)
     except RuntimeError as error:
         return str(error)
     return None

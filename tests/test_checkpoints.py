@@ -97,6 +97,7 @@ def arrays_of(model):
 
 
 @pytest.mark.parametrize("use_graph", [False, True], ids=["eager", "graph"])
+@pytest.mark.one_device
 def test_a_run_resumed_in_a_new_process_is_bit_identical(tmp_path, use_graph):
     half, whole, resumed = (tmp_path / name for name in ("half", "whole", "resumed"))
     model = resumable.Reader(graph=use_graph)
@@ -114,6 +115,7 @@ def test_a_run_resumed_in_a_new_process_is_bit_identical(tmp_path, use_graph):
     assert in_bits(tuple(found)) == in_bits(tuple(wanted))
 
 
+@pytest.mark.one_device
 def test_a_writer_killed_halfway_leaves_the_old_checkpoint(path):
     source = Parts(a=layer.Linear(2, 3))
     source.save_states(path, {"old": True})

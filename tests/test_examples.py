@@ -9,6 +9,8 @@ import pytest
 
 from tests.support import ROOT, assert_same, run_python
 
+pytestmark = pytest.mark.one_device
+
 EXAMPLES = ROOT / "examples"
 VERSE = "The cat naps in the café.\nThe dog digs for a bone.\n"
 SMALL_RESNET = ("--blocks", 1, "--width", 4, "--batch", 20)

@@ -32,7 +32,7 @@ def test_to_proto(graph, dtype):
 def test_dlpack_both_ways(graph, dtype):
     for view in VIEWS:
         expected = view(values(dtype))
-        assert_same(np.from_dlpack(view(tensor.from_numpy(values(dtype)))), expected)
+        assert_same(np.from_dlpack(view(tensor.from_numpy(values(dtype))), device="cpu"), expected)
         imported = tensor.from_dlpack(expected)
         assert_same(autograd.max(imported, imported), expected)
 
@@ -49,6 +49,7 @@ def test_an_import_shares_memory_unless_it_copies(graph):
     assert ((shared + 1).tolist(), copied.tolist()) == ([2, 1, 1], [0, 0, 0])
 
 
+@pytest.mark.one_device
 def test_an_export_shares_memory_with_its_own_tensor_only(graph):
     x = tensor.ones((3,)) * 2
     earlier = x.clone()
@@ -58,6 +59,7 @@ def test_an_export_shares_memory_with_its_own_tensor_only(graph):
     assert np.shares_memory(np.from_dlpack(x), np.from_dlpack(x.data))
 
 
+@pytest.mark.one_device
 def test_an_export_does_not_reach_what_backward_saved(graph):
     w, x = parameter([1, 2]), tensor.ones((2,))
     y = w * x
@@ -83,6 +85,7 @@ def test_a_copy_of_a_shared_tensor_is_not_shared(graph, duplicate):
     assert copied.tolist() == [1, 1, 1]
 
 
+@pytest.mark.one_device
 def test_an_export_outlives_its_tensor_and_later_steps(graph):
     array = normal(300, 300)
     exported = np.from_dlpack(tensor.from_numpy(array) + 1)
@@ -112,11 +115,12 @@ def test_what_cannot_be_imported(source, message):
         tensor.from_dlpack(source)
 
 
+@pytest.mark.one_device
 def test_what_is_slow_to_import_waits_until_it_is_needed(tmp_path):
     script = f"""
 import sys
 from singa_like import module, tensor
-assert not {{"ml_dtypes", "onnx", "llvmlite"}} & set(sys.modules)
+assert not {{"ml_dtypes", "onnx", "llvmlite", "cupy"}} & set(sys.modules)
 print(module.Module().load_states({str(tmp_path / "halves")!r})["x"].dtype)
 """
     module.Module().save_states(tmp_path / "halves", {"x": tensor.ones(2, dtype="bfloat16")})

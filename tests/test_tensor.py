@@ -72,6 +72,7 @@ def test_misuse_raises(graph, action, error, message):
 )
 def test_float64_never_appears_unasked(dtype, other, expected):
     x = tensor.ones((2,), dtype=dtype)
+    other = other.clone().to_device(x.device) if isinstance(other, Tensor) else other
     assert (x * other).dtype == (other * x).dtype == expected
 
 

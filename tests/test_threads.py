@@ -7,6 +7,7 @@ import pytest
 
 from singa_like import autograd, device, opt, tensor
 from singa_like.backends.cpu.threads import default_thread_count
+from singa_like.device.scope import current
 from tests.support import (
     Classifier,
     assert_same_states,
@@ -50,6 +51,7 @@ def in_another_thread(function):
         ("", {}, 16),
     ],
 )
+@pytest.mark.one_device
 def test_cgroup_quotas_limit_the_threads(tmp_path, monkeypatch, groups, files, expected):
     monkeypatch.delenv("SINGA_LIKE_NUM_THREADS", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
@@ -61,11 +63,13 @@ def test_cgroup_quotas_limit_the_threads(tmp_path, monkeypatch, groups, files, e
 
 
 @pytest.mark.parametrize("count", [0, -1, 1.5, 10**6])
+@pytest.mark.one_device
 def test_a_bad_thread_count_is_refused(count):
     with pytest.raises(ValueError, match=str(count)):
         device.set_num_threads(count)
 
 
+@pytest.mark.one_device
 def test_results_do_not_depend_on_the_thread_count(monkeypatch):
     many_cores = device_like("avx512")
     device.set_default_device(many_cores)
@@ -86,7 +90,7 @@ def test_modes_and_buffers_belong_to_one_thread(dev):
     with autograd.no_grad():
         assert not in_another_thread(dev.graph_enabled)
         assert in_another_thread(lambda: w + 1).requires_grad
-    assert dev.stats()["kernels"] == 0
+    assert current.scope.recordings
     assert pending.numpy().tolist() == [2, 4]
 
 
@@ -117,6 +121,7 @@ def test_threads_train_at_once_as_they_would_alone(graph):
         assert_same_states(states, train(seed))
 
 
+@pytest.mark.one_device
 def test_a_forked_child_trains_on_like_its_parent():
     result = run_python("-c", FORK_AFTER_TRAINING)
     assert result.returncode == 0, result.stderr

@@ -1,6 +1,7 @@
 """After a failure or Ctrl-C, all state is from before the step, or all of it from after."""
 
 import inspect
+import signal
 import sys
 
 import numpy as np
@@ -39,9 +40,10 @@ def interrupted(function, call):
         if frame.f_globals["__name__"].startswith("singa_like") and not is_generator:
             calls += 1
             if calls == call:
-                raise KeyboardInterrupt
+                signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
 
     before = sys.gettrace()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.settrace(trace)
     try:
         function()

@@ -4,17 +4,28 @@
 #include <scalar.cuh>
 
 // Indices that are divided are never negative, and unsigned division is the quicker.
-template <class I> __device__ I quotient(I a, I b) { return wrapping(a) / wrapping(b); }
-template <class I> __device__ I modulo(I a, I b) { return wrapping(a) % wrapping(b); }
-template <class I> __device__ bool inside(I at, I extent) { return wrapping(at) < wrapping(extent); }
+template <class I>
+__device__ I quotient(I a, I b) {
+  return wrapping(a) / wrapping(b);
+}
+template <class I>
+__device__ I modulo(I a, I b) {
+  return wrapping(a) % wrapping(b);
+}
+template <class I>
+__device__ bool inside(I at, I extent) {
+  return wrapping(at) < wrapping(extent);
+}
 
 // Adjacent elements, which move in accesses of up to 16 bytes.
-template <class T, int lanes> struct alignas(sizeof(T) * lanes < 16 ? sizeof(T) * lanes : 16) Pack {
+template <class T, int lanes>
+struct alignas(sizeof(T) * lanes < 16 ? sizeof(T) * lanes : 16) Pack {
   T at[lanes];
 };
 
 // Lanes from `count` on are zero, and are not read.
-template <int lanes, class T> __device__ Pack<T, lanes> load(const T *from, int count) {
+template <int lanes, class T>
+__device__ Pack<T, lanes> load(const T *from, int count) {
   if (count == lanes) return *reinterpret_cast<const Pack<T, lanes> *>(from);
   Pack<T, lanes> pack{};
 #pragma unroll
@@ -23,7 +34,8 @@ template <int lanes, class T> __device__ Pack<T, lanes> load(const T *from, int 
   return pack;
 }
 
-template <int lanes, class T> __device__ void store(T *to, const Pack<T, lanes> &pack, int count) {
+template <int lanes, class T>
+__device__ void store(T *to, const Pack<T, lanes> &pack, int count) {
   if (count == lanes) {
     *reinterpret_cast<Pack<T, lanes> *>(to) = pack;
     return;
@@ -33,9 +45,12 @@ template <int lanes, class T> __device__ void store(T *to, const Pack<T, lanes> 
     if (lane < count) to[lane] = pack.at[lane];
 }
 
-template <class T> __device__ T from_partner(T x, int distance) {
-  if constexpr (sizeof(T) >= 4) return __shfl_xor_sync(~0u, x, distance);
-  else return T(__shfl_xor_sync(~0u, int(x), distance));
+template <class T>
+__device__ T from_partner(T x, int distance) {
+  if constexpr (sizeof(T) >= 4)
+    return __shfl_xor_sync(~0u, x, distance);
+  else
+    return T(__shfl_xor_sync(~0u, int(x), distance));
 }
 
 // Combines the values of a team of `size` threads that lie `spacing` apart, always in one order.
@@ -49,7 +64,7 @@ __device__ T across_team(T x) {
   if constexpr (size > 1 && span > warp) {
     constexpr int step = spacing > warp ? spacing : warp;
     __shared__ T parts[threads];
-    __syncthreads();  // An earlier call may still be reading them.
+    __syncthreads(); // An earlier call may still be reading them.
     parts[threadIdx.x] = x;
     __syncthreads();
     if (threadIdx.x % span < spacing)
@@ -60,15 +75,18 @@ __device__ T across_team(T x) {
 }
 
 // The arguments of one launch that does the same to many tensors, each in blocks of its own.
-template <class Arguments, int count> struct Parts {
+template <class Arguments, int count>
+struct Parts {
   Arguments part[count];
 
   __device__ const Arguments &of_block(int block) const {
     int low = 0;
     for (int high = count; high - low > 1;) {
       const int middle = (low + high) / 2;
-      if (part[middle].first_block <= block) low = middle;
-      else high = middle;
+      if (part[middle].first_block <= block)
+        low = middle;
+      else
+        high = middle;
     }
     return part[low];
   }
@@ -80,8 +98,10 @@ __device__ inline int64 place_among(const int64 *keys, int64 begin, int64 end, i
                                     bool after_equal) {
   while (begin < end) {
     const int64 middle = (begin + end) >> 1;
-    if (keys[middle] < key || (after_equal && keys[middle] == key)) begin = middle + 1;
-    else end = middle;
+    if (keys[middle] < key || (after_equal && keys[middle] == key))
+      begin = middle + 1;
+    else
+      end = middle;
   }
   return begin;
 }

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from singa_like.device import Device
-from singa_like.device.device import cpu
 from singa_like.ir.types import FLOAT64, Array, as_dtype
 from singa_like.ops.sorting import argsort
 from singa_like.tensor import dlpack
@@ -74,12 +73,12 @@ def permutation(count: int, device: Device | None = None) -> Tensor:
 
 
 def from_dlpack(source: Any, copy: bool = False) -> Tensor:
-    """A Tensor on the CPU that shares the memory of another library's array, unless `copy`."""
-    array = dlpack.array_of(source)
-    if copy:
-        return from_numpy(array, cpu)
-    tensor = Tensor(device=cpu, dtype=array.dtype)._from_array(array)
-    tensor._shared = array
+    """Shares the memory of another library's array, unless `copy` or that is on a GPU."""
+    value, device = dlpack.value_of(source)
+    if copy and device.is_host:
+        return from_numpy(np.asarray(value), device)
+    tensor = Tensor(device=device, dtype=value.dtype)._from_array(value)
+    tensor._shared = value if device.is_host else None
     return tensor
 
 

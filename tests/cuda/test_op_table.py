@@ -11,8 +11,6 @@ from tests.op_table import ROWS
 from tests.op_table.trial import Trial
 from tests.support import TOLERANCES, assert_close
 
-pytestmark = pytest.mark.one_device
-
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_values_and_gradients(row, gpu):

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
+from types import SimpleNamespace
 from typing import Any
 
-import cupy
 import numpy as np
 
 from singa_like.backends.cuda.gpu import Gpu
@@ -45,15 +45,18 @@ class GpuArray:
             self.gpu.download(data, self.address)
         return np.asarray(np.ndarray(self.shape, self.dtype, data, 0, self.strides), dtype)
 
-    def __dlpack__(self, **options: Any) -> Any:
-        """The value is complete before another library sees it, whichever stream that uses."""
+    def lend(self) -> Array:
+        """A NumPy array at this one's address, for DLPack to describe. The host cannot read it.
+
+        The value is complete by then, whichever stream another library reads it on.
+        """
         self.extremes = None
-        with self.gpu:
-            self.gpu.synchronize()
-            # This keeps the array alive, and so keeps it from being overwritten.
-            memory = cupy.cuda.UnownedMemory(self.address, self.nbytes, self, self.gpu.number)
-            pointer = cupy.cuda.MemoryPointer(memory, 0)
-            return cupy.ndarray(self.shape, self.dtype, pointer, self.strides).__dlpack__(**options)
+        self.gpu.synchronize()
+        # As its base, this stays alive, and so is never overwritten.
+        interface = {"version": 3, "shape": (self.nbytes,), "typestr": "|u1"}
+        interface["data"] = (self.address or 1, False)
+        memory = np.asarray(SimpleNamespace(owner=self, __array_interface__=interface))
+        return np.ndarray(self.shape, self.dtype, memory, 0, self.strides)
 
 
 def bytes_of(array: Array) -> Array:

@@ -75,7 +75,7 @@ class Compiler:
         return link(steps, lowered, overwrites, self.kernels, shapes_vary=shapes_vary)
 
     def _prepare(self, call: Call) -> Routine | None:
-        with self.gpu:
+        with self.gpu.lock, self.gpu.current():
             return (
                 self._cublas.prepare(call) if isinstance(call, Matmul) else self._dnn.prepare(call)
             )

@@ -36,17 +36,16 @@ class _Slab(NamedTuple):
 
 
 class Gpu:
-    """In a `with` block it is the thread's current GPU, and no other thread adds work to it."""
+    """To allocate or to add work, a thread holds the `lock` and makes this `current`."""
 
     def __init__(self, number: int) -> None:
         self.number, self.peak_bytes = number, 0
-        self._lock = threading.RLock()
-        self._surrounding: list[int] = []
+        self.lock = threading.RLock()
         self._context = -1
         self._properties = runtime.getDeviceProperties(number)
         self.architecture = "sm_{major}{minor}".format(**self._properties)
         self.total_bytes: int = self._properties["totalGlobalMem"]
-        with self:
+        with self.current():
             self.stream: int = runtime.streamCreateWithFlags(runtime.streamNonBlocking)
             self._capture_stream = runtime.streamCreateWithFlags(runtime.streamNonBlocking)
         self._pool, self._pinned_pool = cupy.cuda.MemoryPool(), cupy.cuda.PinnedMemoryPool()
@@ -55,19 +54,18 @@ class Gpu:
         self._slab_used = _SLAB_BYTES
         self._retired: list[tuple[Callable[[int], None], int]] = []
 
-    def __enter__(self) -> None:
-        self._lock.acquire()
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        """Makes this the thread's GPU, and then gives back any other that it had."""
+        surrounding: int = driver.ctxGetCurrent()
+        if surrounding != self._context:
+            runtime.setDevice(self.number)
+            self._context = driver.ctxGetCurrent()
         try:
-            self._surrounding.append(self._make_current())
-        except BaseException:
-            self._lock.release()
-            raise
-
-    def __exit__(self, *_: object) -> None:
-        try:
-            self._restore(self._surrounding.pop())
+            yield
         finally:
-            self._lock.release()
+            if surrounding not in (0, self._context):
+                driver.ctxSetCurrent(surrounding)
 
     def description(self) -> str:
         name, processors = self._properties["name"], self._properties["multiProcessorCount"]
@@ -75,17 +73,17 @@ class Gpu:
         return f"{name.decode()}: {self.architecture}, {processors} multiprocessors, {memory}"
 
     def memory_size(self) -> tuple[int, int]:
-        with self:
+        with self.current():
             free, total = runtime.memGetInfo()
         return free, total
 
     @property
     def live_bytes(self) -> int:
-        with self:
+        with self.current():
             return int(self._pool.used_bytes())
 
     def allocate(self, nbytes: int) -> Any:
-        """An object whose `ptr` stays valid while it lives. Needs the `with` block."""
+        """An object whose `ptr` stays valid while it lives."""
         try:
             memory = self._pool.malloc(nbytes)
         except MemoryError:
@@ -106,17 +104,16 @@ class Gpu:
         return int(self._arena[0].ptr)
 
     def release_memory(self) -> None:
-        with self:
+        with self.lock, self.current():
             self._arena = (None, -1)
             self.dispose_of_retired(0)
             self._pool.free_all_blocks()
             self.peak_bytes = self._pool.used_bytes()
 
     def synchronize(self) -> None:
-        """Needs no `with` block, and lets other threads add work while it waits."""
-        surrounding = self._make_current()
-        runtime.streamSynchronize(self.stream)
-        self._restore(surrounding)
+        """Needs no lock, so other threads can add work while it waits."""
+        with self.current():
+            runtime.streamSynchronize(self.stream)
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
         runtime.memcpyAsync(target, source, nbytes, runtime.memcpyDeviceToDevice, self.stream)
@@ -138,10 +135,10 @@ class Gpu:
 
     def download(self, target: Array, source: int) -> None:
         """As `synchronize`, and then the gapless `target` is filled."""
-        surrounding, kind = self._make_current(), runtime.memcpyDeviceToHost
-        runtime.memcpyAsync(target.ctypes.data, source, target.nbytes, kind, self.stream)
-        self.synchronize()
-        self._restore(surrounding)
+        with self.current():
+            kind = runtime.memcpyDeviceToHost
+            runtime.memcpyAsync(target.ctypes.data, source, target.nbytes, kind, self.stream)
+            runtime.streamSynchronize(self.stream)
 
     def capture(self, owner: object, enqueue: Callable[[int], None]) -> Callable[[], None]:
         """What `enqueue` puts on the stream that it is given, as one launch while `owner` lives."""
@@ -185,18 +182,6 @@ class Gpu:
             for _ in range(count):
                 destroy, handle = self._retired.pop(0)
                 destroy(handle)
-
-    def _make_current(self) -> int:
-        """Gives the context that the thread had, which is 0 if it had none."""
-        surrounding: int = driver.ctxGetCurrent()
-        if surrounding != self._context:
-            runtime.setDevice(self.number)
-            self._context = driver.ctxGetCurrent()
-        return surrounding
-
-    def _restore(self, context: int) -> None:
-        if context not in (0, self._context):
-            driver.ctxSetCurrent(context)
 
     def _turn_to_next_slab(self) -> None:
         """The oldest, if the GPU is done with it or the host is far ahead; or else a new one."""

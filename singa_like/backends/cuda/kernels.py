@@ -89,7 +89,7 @@ class Kernels:
                 self.cache.put(missing[kernel], cubin)
         finally:
             pool.shutdown(cancel_futures=True)
-        with self.gpu:
+        with self.gpu.lock, self.gpu.current():
             self.gpu.dispose_of_retired()
             for kernel, image in cubins.items():
                 module = driver.moduleLoadData(image)

@@ -74,7 +74,7 @@ class Run:
         }
         self._gpu, self._plan, self.finished = gpu, plan, False
         self._operands: list[Any] = [None, None, *inputs]
-        with gpu:
+        with gpu.lock, gpu.current():
             for number, layout in enumerate(plan.allocations):
                 self._operands.append(self._reused.get(number) or GpuArray(gpu, *layout))
         self.outputs = [self._output(*output) for output in plan.outputs]
@@ -84,7 +84,7 @@ class Run:
         if not plan.kernels and not plan.faults:
             self.finished = True
             return
-        with gpu:
+        with gpu.lock, gpu.current():
             addresses = self._addresses()
             replay = None
             if nanoseconds is None:

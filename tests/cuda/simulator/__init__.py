@@ -27,6 +27,7 @@ class Simulator:
         for part in (self.machine.programs, self.machine, *self._libraries):
             part.install(self._patch)
         self.machine.calls.clear()
+        self.machine.launched.clear()
         return self.machine
 
     def __exit__(self, *_):

@@ -1,5 +1,8 @@
 """The runtime and the driver: memory, streams, events and graphs."""
 
+# Methods take the place of NVIDIA's functions, under their names.
+# ruff: noqa: N802, N815
+
 import ctypes
 import functools
 import itertools
@@ -25,10 +28,11 @@ def memory_at(address, nbytes):
 
 
 class Machine:
-    """`calls` counts what the host has asked for, by name."""
+    """`calls` counts what the host has asked for, by name, and `launched` has the kernels."""
 
     def __init__(self, programs):
         self.programs, self.calls, self.capacity = programs, Counter(), 80 << 30
+        self.launched = []
         self._lock, self._thread = threading.RLock(), threading.local()
         self._handles = itertools.count(100)
         self._queue, self._capturing, self._graphs, self._events = deque(), {}, {}, {}
@@ -52,9 +56,8 @@ class Machine:
 
     def discard_work(self):
         """For work that is to be compiled, but is too large to simulate."""
-        self._queue.clear()
+        self._queue = deque(work for work in self._queue if isinstance(work, _Housekeeping))
         self.programs.check_with_nvrtc()
-        self.programs.forget_unrun()
 
     def enqueue(self, stream, work):
         assert self.ctxGetCurrent(), "this thread has no context"
@@ -94,7 +97,7 @@ class Machine:
                 raise cupy.cuda.memory.OutOfMemoryError(size, self._used)
             block = self._spare[size].pop() if self._spare[size] else _aligned(size + _GRAIN)
             self._used += size
-            self._queue.append(functools.partial(block.fill, _UNWRITTEN))
+            self._queue.append(_Housekeeping(block.fill, _UNWRITTEN))
         memory = _Memory(block.ctypes.data if nbytes else 0)
         weakref.finalize(memory, self._freed.append, (block, nbytes)).atexit = False
         return memory
@@ -119,6 +122,7 @@ class Machine:
         first = ctypes.c_void_p.from_address(parameters).value
         arguments = ctypes.string_at(first, kernel.argument_bytes)
         self.calls["kernel"] += 1
+        self.launched.append(kernel)
         self.enqueue(
             stream, functools.partial(self.programs.run, function, (columns, rows), arguments)
         )
@@ -185,9 +189,13 @@ class Machine:
         with self._lock:
             while self._freed:
                 block, nbytes = self._freed.popleft()
-                self._queue.append(functools.partial(_check_end, block[nbytes:]))
+                self._queue.append(_Housekeeping(_check_end, block[nbytes:]))
                 self._spare[len(block) - _GRAIN].append(block)
                 self._used -= len(block) - _GRAIN
+
+
+class _Housekeeping(functools.partial):
+    """The simulator's own work, which marks and checks memory."""
 
 
 class _Memory:

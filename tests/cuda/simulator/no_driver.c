@@ -1,5 +1,5 @@
-// The little that cuBLASLt's bindings and cuDNN's front end ask of the driver and the runtime before
-// they will make descriptors and plans.
+// The little that cuBLASLt's bindings and cuDNN's front end ask of the driver and the runtime
+// before they will make descriptors and plans.
 
 // Where these fields lie in CUDA 13's cudaDeviceProp, counted in ints.
 enum { MAJOR = 90, MINOR = 91, MULTIPROCESSORS = 96 };

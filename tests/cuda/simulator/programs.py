@@ -3,6 +3,9 @@
 Both wait for the first kernel to be run, and then take all that have come by as one program.
 """
 
+# Methods take the place of NVIDIA's functions, under their names.
+# ruff: noqa: N802
+
 import ctypes
 import itertools
 import re
@@ -42,7 +45,7 @@ class Function:
 class Programs:
     def __init__(self, folder, *, with_nvrtc):
         self.folder, self.with_nvrtc = folder, with_nvrtc
-        self.functions, self.accepted_by_nvrtc = [], 0
+        self._functions = []
         self._by_name, self._sources, self._waiting = {}, [], []
         self._numbers, self._nvrtc, self._compiling = itertools.count(), ThreadPoolExecutor(1), []
         self._threads_path = shared_library(
@@ -66,47 +69,41 @@ class Programs:
         if name not in self._by_name:
             self._by_name[name] = Function(name, self._sources[module])
             self._waiting.append(self._by_name[name])
-        self.functions.append((module, self._by_name[name]))
-        return len(self.functions) - 1
+        self._functions.append((module, self._by_name[name]))
+        return len(self._functions) - 1
 
     def moduleUnload(self, module):
         self._sources[module] = None
 
     def loaded(self, handle):
-        module, function = self.functions[handle]
+        module, function = self._functions[handle]
         assert self._sources[module] is not None, "the kernel has been unloaded"
         return function
 
     def run(self, handle, grid, arguments):
         function = self.loaded(handle)
         if function.address is None:
-            self._compile_for_cpu()
+            self._compile_for_cpu(function)
         shape = (*grid, function.threads, function.cooperates)
         fault = self._threads.run_grid(function.address, arguments, *shape)
         assert not fault, f"{_FAULTS[fault]} in\n{function.source}"
 
     def check_with_nvrtc(self):
         """Raises if NVRTC refuses any kernel that has been loaded."""
-        self._start_nvrtc(self._waiting)
-        compiling, self._compiling = self._compiling, []
-        for count, cubin in compiling:
-            assert cubin.result().startswith(b"\x7fELF")
-            self.accepted_by_nvrtc += count
-
-    def forget_unrun(self):
-        for function in self._waiting:
-            del self._by_name[function.name]
+        self._start_nvrtc()
         self._waiting = []
+        compiling, self._compiling = self._compiling, []
+        for cubin in compiling:
+            assert cubin.result().startswith(b"\x7fELF")
 
-    def _start_nvrtc(self, functions):
-        if self.with_nvrtc and functions:
-            source = "".join(function.source for function in functions)
-            cubin = self._nvrtc.submit(self.real_compile, source, ARCHITECTURE)
-            self._compiling.append((len(functions), cubin))
+    def _start_nvrtc(self):
+        if self.with_nvrtc and self._waiting:
+            source = "".join(function.source for function in self._waiting)
+            self._compiling.append(self._nvrtc.submit(self.real_compile, source, ARCHITECTURE))
 
-    def _compile_for_cpu(self):
-        functions, self._waiting = self._waiting, []
-        self._start_nvrtc(functions)
+    def _compile_for_cpu(self, needed):
+        self._start_nvrtc()
+        functions, self._waiting = {needed, *self._waiting}, []
         source = "".join(function.source + _entry_point(function) for function in functions)
         path = shared_library(
             self.folder / f"{next(self._numbers)}.so",

@@ -64,7 +64,8 @@ static void run_block(int size, bool backwards) {
     for (int turn = 0; turn < size; turn += WARP) {
       const int first = backwards ? size - WARP - turn : turn;
       do
-        for (int lane = 0; lane < WARP; ++lane) resume(first + (backwards ? WARP - 1 - lane : lane));
+        for (int lane = 0; lane < WARP; ++lane)
+          resume(first + (backwards ? WARP - 1 - lane : lane));
       while (common_state(first, WARP) == AT_SHUFFLE);
     }
   } while (common_state(0, size) == AT_BARRIER);
@@ -92,7 +93,8 @@ extern "C" Fault run_grid(void (*function)(const void *), const void *given, uns
     const unsigned block = blocks_backwards ? columns * rows - 1 - turn : turn;
     blockIdx = {block % columns, block / columns};
     backwards = !backwards;
-    if (cooperates) run_block(size, backwards);
+    if (cooperates)
+      run_block(size, backwards);
     else
       for (int number = 0; number < size; ++number) {
         threadIdx.x = backwards ? size - 1 - number : number;
