@@ -10,7 +10,7 @@ from tests.support import ROOT
 pytestmark = pytest.mark.one_device
 
 # The reference gives each of these as part of a family, such as "`sin` with its `a-` form".
-IN_A_FAMILY = re.compile(r"a?(sin|cos|tan)h?|u?int\d+|\w+[23]d|create_cuda_\w+|Optimizer")
+IN_A_FAMILY = re.compile(r"a?(sin|cos|tan)h?|u?int\d+|\w+[23]d|Optimizer")
 
 
 @pytest.mark.parametrize("package", [tensor, autograd, layer, opt, initializer, device])
