@@ -135,7 +135,7 @@ class Device:
         scope = current.scope
         recording = scope.recordings.get(self)
         if recording is None:
-            recording = scope.recordings[self] = Recording(self, scope.recordings)
+            recording = scope.recordings[self] = Recording(self, scope.recordings, self.trie)
             scope.has_recorded = True
         return recording
 

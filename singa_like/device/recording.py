@@ -23,7 +23,6 @@ from singa_like.ops.indexing import take
 if TYPE_CHECKING:
     from singa_like.device.device import Device
 
-_MOST_OPERATIONS = 8192
 _MOST_HELD_BYTES = 128 << 20
 _MOST_TRIE_ENTRIES = 1 << 17
 
@@ -85,16 +84,18 @@ class Trie:
 
 
 class Recording:
-    def __init__(self, device: Device, registry: dict[object, Recording]) -> None:
+    most_operations = 8192
+
+    def __init__(self, device: Device, registry: dict[object, Recording], trie: Trie) -> None:
         self.sequential = self.has_backward = False
         self.callers: set[int] = set()
         """The ids of the Modules that have recorded here."""
         self._unchecked_bytes = 0
         self._operations = 0
-        self._device, self._registry = device, registry
+        self._device, self._registry, self._trie = device, registry, trie
         self._lock = threading.RLock()
         self._is_open = True
-        self._place = device.trie.root
+        self._place = trie.root
         self._arrays: list[Stored] = []
         self._inputs: list[Node] = []
         self._input_numbers: dict[int, int] = {}
@@ -130,7 +131,7 @@ class Recording:
                 else:
                     key.append(number)
             with self._lock:
-                if self._operations == _MOST_OPERATIONS or (
+                if self._operations == self.most_operations or (
                     self._unchecked_bytes > _MOST_HELD_BYTES and self._holds_too_much()
                 ):
                     self.flush()
@@ -264,7 +265,7 @@ class Recording:
             else:
                 args.append(operand)
         place = _Place(inputs, signature.node(args).results())
-        self._device.trie.grow(len(inputs) + len(place.results))
+        self._trie.grow(len(inputs) + len(place.results))
         return self._place.next.setdefault(path, place)
 
     def _plan(self, live: Sequence[Pending]) -> Plan:
@@ -283,5 +284,5 @@ class Recording:
             graph = Graph(self._inputs, outputs, checks)
             plan = self._device.compile(graph, self._arrays, replaced, sequential=self.sequential)
             self._place.plans[key] = plan
-            self._device.trie.grow(len(plan.stages))
+            self._trie.grow(len(plan.stages))
         return plan

@@ -1,0 +1,65 @@
+"""Records a computation to get its graph, and never runs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from singa_like.backends.base import Stored
+from singa_like.device.device import Device
+from singa_like.device.recording import Pending, Recording, Trie, Value
+from singa_like.device.scope import scoped
+from singa_like.ir.graph import Graph, Node
+
+
+class UntraceableError(Exception):
+    """The computation reads a value that it makes, or has too many operations."""
+
+
+class Traced(NamedTuple):
+    graph: Graph
+    arrays: Sequence[Stored]
+    """What each input of the graph was. Arguments and weights are told apart by identity."""
+    errors: Sequence[Callable[[int], Exception]]
+    """For each of the graph's checks."""
+
+
+class Trace(Recording):
+    def flush(self) -> None:
+        if self._is_open:
+            is_full = self._operations == self.most_operations
+            raise UntraceableError(
+                f"it has more than {self.most_operations} operations"
+                if is_full
+                else "it reads a value that it computes, or makes a shape from one"
+            )
+
+    def result(self, outputs: Sequence[Value]) -> Traced:
+        nodes = [*map(self._node, outputs)]
+        graph = Graph(self._inputs, nodes, [node for node, _ in self._checks])
+        return Traced(graph, list(self._arrays), [error for _, error in self._checks])
+
+    def _holds_too_much(self) -> bool:
+        return False
+
+    def _node(self, value: Value) -> Node:
+        if isinstance(value, Pending) and value.recording is self:
+            return value.node
+        array = Device.stored(value)
+        number = self._input_numbers.get(id(array))
+        number = self._keep(array) if number is None else number
+        return self._inputs[number]
+
+
+@contextmanager
+def tracing(device: Device, most_operations: int) -> Iterator[Trace]:
+    """Operations on `device` are only noted. Afterwards, whatever they changed is as it was."""
+    recordings: dict[object, Recording] = {}
+    trace = recordings[device] = Trace(device, recordings, Trie())
+    trace.most_operations = most_operations
+    try:
+        with scoped(recordings=recordings, buffering=True, gradients=False):
+            yield trace
+    finally:
+        trace.abandon(UntraceableError("it was only traced"))

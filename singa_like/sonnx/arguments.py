@@ -1,0 +1,77 @@
+"""Checks what a caller gives a model against the inputs that it declares."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TypeProto, ValueInfoProto
+
+from singa_like.ir.types import as_dtype
+from singa_like.sonnx.values import dtype_of
+from singa_like.tensor import Tensor
+
+
+class Inputs:
+    """Those that have an initializer may be left out."""
+
+    def __init__(self, declared: Sequence[ValueInfoProto], initialized: Collection[str]) -> None:
+        self._declared = {value.name: _Declared(value.name, value.type) for value in declared}
+        self.required = [name for name in self._declared if name not in initialized]
+        self.optional = self._declared.keys() - self.required
+
+    def checked(self, given: Any) -> dict[str, Any]:
+        """From a list or dict of Tensors and arrays, or just one of them."""
+        if isinstance(given, Tensor | np.ndarray):
+            given = [given]
+        if not isinstance(given, Mapping):
+            names = self.required if len(given) <= len(self.required) else list(self._declared)
+            if len(given) != len(names):
+                raise ValueError(f"the model has the inputs {self.required}, but got {len(given)}")
+            given = dict(zip(names, given, strict=True))
+        if unknown := [name for name in given if name not in self._declared]:
+            raise ValueError(f"the model has no input {unknown[0]!r}; its own are {self.required}")
+        if missing := [name for name in self.required if name not in given]:
+            raise ValueError(
+                f"the input {missing[0]!r} is missing; the model's are {self.required}"
+            )
+        return {
+            name: of.checked(given[name]) for name, of in self._declared.items() if name in given
+        }
+
+
+class _Declared:
+    def __init__(self, name: str, of: TypeProto) -> None:
+        self._name, self._is_optional = name, of.HasField("optional_type")
+        of = of.optional_type.elem_type if self._is_optional else of
+        is_sequence, tensor = of.HasField("sequence_type"), of.tensor_type
+        self._item = _Declared(name, of.sequence_type.elem_type) if is_sequence else None
+        self._dtype = dtype_of(tensor.elem_type) if tensor.elem_type else None
+        extents = [
+            d.dim_value if d.HasField("dim_value") else d.dim_param or "?" for d in tensor.shape.dim
+        ]
+        # Some exporters write an unknown extent as -1.
+        self._shape = ["?" if n == -1 else n for n in extents] if tensor.HasField("shape") else None
+
+    def checked(self, value: Any) -> Any:
+        if value is None and self._is_optional:
+            return None
+        if self._item is not None:
+            return [*map(self._item.checked, value)]
+        if isinstance(value, np.generic):
+            value = np.asarray(value)
+        if not isinstance(value, Tensor | np.ndarray):
+            kind = type(value).__name__
+            raise TypeError(f"the input {self._name!r} must be an array or a Tensor, not a {kind}")
+        if self._dtype is not None and value.dtype != self._dtype:
+            raise TypeError(f"the input {self._name!r} must be {self._dtype}, not {value.dtype}")
+        as_dtype(value.dtype)
+        wanted = self._shape
+        if wanted is not None and (
+            len(wanted) != len(value.shape)
+            or any(type(n) is int and n != m for n, m in zip(wanted, value.shape, strict=True))
+        ):
+            shape = ", ".join(map(str, wanted))
+            raise ValueError(
+                f"the input {self._name!r} must have shape ({shape}), not {value.shape}"
+            )
+        return value

@@ -1,0 +1,107 @@
+"""Runs a program's translators on Tensors, and folds what is known on the way."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TypeProto, helper
+
+from singa_like.device import Device
+from singa_like.device.device import cpu
+from singa_like.device.scope import scoped
+from singa_like.sonnx.program import Program, Step
+from singa_like.sonnx.values import Value, as_known, as_tensor, is_known
+
+_ERRORS_OF_A_NODE = (IndexError, NotImplementedError, TypeError, ValueError)
+
+
+class Subgraph:
+    """The value of a graph attribute. It can see the names around its node."""
+
+    def __init__(self, program: Program, outside: Mapping[str, Value], device: Device) -> None:
+        self.program, self.device, self._outside = program, device, outside
+
+    def __call__(self, *arguments: Value) -> list[Value]:
+        program = self.program
+        if len(arguments) != len(program.inputs):
+            raise ValueError(f"a subgraph takes {len(program.inputs)} values, not {len(arguments)}")
+        own = program.constants | dict(zip(program.inputs, arguments, strict=True))
+        values = ChainMap[str, Value](own, self._outside)  # type: ignore[arg-type]
+        for step in program.steps:
+            run_step(step, values, self.device)
+        return [values[name] for name in program.outputs]
+
+
+def steps_for(steps: Sequence[Step], outputs: Sequence[str]) -> list[tuple[Step, list[str]]]:
+    """Those that `outputs` need, each with the values that nothing reads after it."""
+    needed, found = set(outputs), []
+    for step in reversed(steps):
+        if not needed.isdisjoint(step.outputs):
+            found.append((step, [n for n in (*step.reads, *step.outputs) if n and n not in needed]))
+            needed.update(step.reads)
+    return found[::-1]
+
+
+def run_step(step: Step, values: MutableMapping[str, Value], device: Device) -> None:
+    inputs = [values[name] if name else None for name in step.inputs]
+    try:
+        results = _results(step, inputs, values, device)
+    except _ERRORS_OF_A_NODE as error:
+        error.args = (f"in the {step}: {error}",)
+        raise
+    if any(step.outputs[len(results) :]):
+        raise NotImplementedError(f"the {step} has outputs that are not supported")
+    values.update((name, y) for name, y in zip(step.outputs, results, strict=False) if name)
+
+
+def _results(
+    step: Step, inputs: list[Value], values: Mapping[str, Value], device: Device
+) -> Sequence[Value]:
+    translator = step.translator
+    if translator is None:
+        body = _body(step, inputs)
+        absent = [None] * (len(body.inputs) - len(inputs))
+        return Subgraph(body, {}, device)(*inputs, *absent)
+    if translator.kind == "raw":
+        options = {
+            name: Subgraph(option, values, device) if isinstance(option, Program) else option
+            for name, option in step.options.items()
+        }
+        return _as_tuple(translator.function(*inputs, **options))
+    folds = translator.kind == "pure" and all(map(is_known, inputs))
+    arguments = [
+        as_known(x) if number in translator.static else as_tensor(x, cpu if folds else device)
+        for number, x in enumerate(inputs)
+    ]
+    if not folds:
+        return _as_tuple(translator.function(*arguments, **step.options))
+    with scoped(buffering=False, precision=None):
+        return [*map(as_known, _as_tuple(translator.function(*arguments, **step.options)))]
+
+
+def _as_tuple(results: Any) -> Sequence[Value]:
+    several = results if isinstance(results, tuple) else (results,)
+    return [np.asarray(y) if isinstance(y, np.generic) else y for y in several]
+
+
+def _body(step: Step, inputs: Sequence[Any]) -> Program:
+    if None in step.bodies:
+        return step.bodies[None]
+    key = tuple(None if x is None or isinstance(x, list) else (x.dtype, x.shape) for x in inputs)
+    if key not in step.bodies:
+        step.bodies.clear()
+        body = step.parser.function(step.proto, [*map(_type_of, inputs)])
+        step.parser.raise_if_unsupported()
+        step.bodies[key] = body
+    return step.bodies[key]
+
+
+def _type_of(value: Any) -> TypeProto:
+    if value is None:
+        return TypeProto()
+    if isinstance(value, list):
+        return helper.make_sequence_type_proto(_type_of(value[0] if value else None))
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)

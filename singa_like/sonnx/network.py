@@ -1,0 +1,96 @@
+"""An imported model: its program, and its weights as Tensors."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto
+
+from singa_like.device import Device
+from singa_like.device.device import cpu
+from singa_like.ir.types import Array
+from singa_like.sonnx import operators  # noqa: F401
+from singa_like.sonnx.arguments import Inputs
+from singa_like.sonnx.interpreter import run_step, steps_for
+from singa_like.sonnx.program import Step, parse_model
+from singa_like.sonnx.values import Value, as_tensor
+from singa_like.sonnx.weights import Role, roles
+from singa_like.tensor import Tensor
+
+# These give a constant a name of its own. Exporters make equal weights share one in this way.
+_SOURCES = ("Constant", "Identity")
+
+
+class Network:
+    """It holds no weights. Those are passed to each run, so that a Module can own them."""
+
+    def __init__(self, model: ModelProto) -> None:
+        self.program = parse_model(model)
+        self.inputs = Inputs(model.graph.input, self.program.constants)
+        self.constants: dict[str, Any] = dict(self.program.constants)
+        self._folded: set[Step] = set()
+        self._fold(lambda step: step.op_type in _SOURCES)
+        self._own_steps = functools.lru_cache(16)(self._own_steps)  # type: ignore[method-assign]
+
+    def take_weights(self, device: Device) -> dict[str, Tensor]:
+        """Makes Tensors of the weights and statistics, and folds what the other constants give."""
+        program = self.program._replace(
+            steps=[s for s in self.program.steps if s not in self._folded]
+        )
+        arrays = {n: x for n, x in self.constants.items() if isinstance(x, np.ndarray)}
+        weights = {
+            name: _weight(name, self.constants.pop(name), role, device)
+            for name, role in roles(program, arrays).items()
+        }
+        self.program.constants.clear()
+        for step in self._folded:
+            step.options = {}
+        self._fold(_is_pure)
+        return weights
+
+    def outputs(self, last_layers: int | None, aux_output: Sequence[str]) -> tuple[str, ...]:
+        """The outputs of the graph, or of the last of `nodes[:last_layers]`; then the others."""
+        steps = self.program.steps[:last_layers]
+        if last_layers is not None and not steps:
+            raise ValueError(f"last_layers={last_layers} leaves none of the model's nodes")
+        own = self.program.outputs if last_layers is None else filter(None, steps[-1].outputs)
+        return (*own, *([aux_output] if isinstance(aux_output, str) else aux_output))
+
+    def run(
+        self, given: Mapping[str, Value], outputs: tuple[str, ...], device: Device
+    ) -> list[Any]:
+        """`given` has the inputs and the weights. The results are Tensors, or lists of them."""
+        values: dict[str, Value] = {**self.constants, **given}
+        for step, finished in self._own_steps(outputs):
+            run_step(step, values, device)
+            for name in finished:
+                values.pop(name, None)
+        if unknown := [name for name in outputs if name not in values]:
+            raise ValueError(f"the model has no value named {unknown[0]!r}")
+        return [as_tensor(values[name], device) for name in outputs]
+
+    def _own_steps(self, outputs: tuple[str, ...]) -> list[tuple[Step, list[str]]]:
+        return steps_for([step for step in self.program.steps if step not in self._folded], outputs)
+
+    def _fold(self, is_wanted: Callable[[Step], bool]) -> None:
+        """Not from an initializer that is also an input, since a caller may replace that."""
+        for step in self.program.steps:
+            fixed = (n in self.constants and n not in self.inputs.optional for n in step.reads)
+            if step not in self._folded and is_wanted(step) and all(fixed):
+                run_step(step, self.constants, cpu)
+                self._folded.add(step)
+
+
+def _is_pure(step: Step) -> bool:
+    return step.translator is not None and step.translator.kind == "pure"
+
+
+def _weight(name: str, array: Array, role: Role, device: Device) -> Tensor:
+    weight = Tensor((), device, array.dtype, stores_grad=role != "statistic", name=name)
+    weight._is_filter = role == "filter" and array.ndim > 2
+    strides = device.filter_strides(array.shape, array.dtype) if weight._is_filter else None
+    weight._restore(device.array(array, array.shape, array.dtype, strides))
+    return weight

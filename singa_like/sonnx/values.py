@@ -1,0 +1,73 @@
+"""What flows along a model's edges, and how ONNX's tensors and types become ours."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from singa_like.device import Device
+from singa_like.ir.types import Array, DType, TensorType, as_dtype
+from singa_like.tensor import Tensor
+
+Value: TypeAlias = "Tensor | Array | list[Any] | None"
+"""An array is known before the model runs. A list is a sequence, and None an empty optional."""
+
+_ANY_TENSOR = Tensor()
+
+
+class ModelError(ValueError):
+    """The model is not valid ONNX."""
+
+
+class UnsupportedError(NotImplementedError):
+    """The model is valid, but uses something that this library lacks."""
+
+
+def dtype_of(element_type: int) -> DType:
+    if element_type == TensorProto.UNDEFINED or element_type not in TensorProto.DataType.values():
+        raise ModelError(f"{element_type} is not an element type")
+    try:
+        return as_dtype(helper.tensor_dtype_to_np_dtype(element_type))
+    except TypeError:
+        raise UnsupportedError(f"the type {TensorProto.DataType.Name(element_type)}") from None
+
+
+def array_of(proto: TensorProto | onnx.SparseTensorProto) -> Array:
+    if isinstance(proto, onnx.SparseTensorProto):
+        values, indices = array_of(proto.values), array_of(proto.indices)
+        dense = np.zeros(proto.dims, values.dtype)
+        dense.flat[
+            np.ravel_multi_index(indices.T, dense.shape) if indices.ndim > 1 else indices
+        ] = values
+        return dense
+    dtype = dtype_of(proto.data_type)
+    if proto.data_location == TensorProto.EXTERNAL:
+        raise ModelError(f"the external data of {proto.name!r} is not loaded; use sonnx.load")
+    try:
+        return numpy_helper.to_array(proto).astype(dtype, copy=False)
+    except ValueError as error:
+        raise ModelError(f"the data of {proto.name!r} does not fit its shape: {error}") from None
+
+
+def as_tensor(value: Any, device: Device) -> Any:
+    """`value` on `device`. An array is not copied on the CPU, so it must never be changed."""
+    if isinstance(value, list):
+        return [as_tensor(item, device) for item in value]
+    if isinstance(value, np.ndarray):
+        stored = value if device.is_host else device.array(value, value.shape, value.dtype)
+        return _ANY_TENSOR._wrap(stored, TensorType(value.shape, as_dtype(value.dtype)), device)
+    if value is None or value.device is device:
+        return value
+    return value.detach().to_device(device)
+
+
+def as_known(value: Any) -> Any:
+    """`value` as arrays, which the caller must not change."""
+    if isinstance(value, list):
+        return [*map(as_known, value)]
+    return value._read() if isinstance(value, Tensor) else value
+
+
+def is_known(value: Value) -> bool:
+    return all(map(is_known, value)) if isinstance(value, list) else not isinstance(value, Tensor)
