@@ -1,5 +1,7 @@
 """The translators, one file for each family. `sonnx.registry` says how they are called."""
 
-from singa_like.sonnx.operators import shapes
+import importlib
+import pkgutil
 
-__all__ = ["shapes"]
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")
