@@ -6,10 +6,19 @@ import numpy as np
 import pytest
 
 from singa_like import autograd, tensor
-from singa_like.backends.cuda.calls import Convolution
+from singa_like.backends.cuda.calls import Attention, Convolution, Matmul
 from tests.support import assert_close, mode, normal, parameter, randn
 
 pytestmark = pytest.mark.usefixtures("on_gpu")
+
+
+@pytest.fixture
+def routines(on_gpu, monkeypatch):
+    """The libraries' routine, or None, for each call that is planned. It needs no simulator."""
+    compiler, found = on_gpu.backend.compiler, {}
+    prepare = compiler.prepare
+    monkeypatch.setattr(compiler, "prepare", lambda call: found.setdefault(call, prepare(call)))
+    return found
 
 
 def laid_out(x, layout):
@@ -86,6 +95,15 @@ def test_a_convolution_that_cudnn_refuses_is_decomposed(on_gpu, monkeypatch, opt
         assert_close(*pair)
 
 
+def attended(device, shape, dtype, *, causal):
+    arrays = [normal(*shape, seed=seed).astype(dtype) for seed in range(4)]
+    *operands, dy = (tensor.Tensor(device=device, dtype=dtype, data=x) for x in arrays)
+    for operand in operands:
+        operand.requires_grad = True
+    y = autograd.attention(*operands, causal=causal)
+    return [y, *autograd.grad(y, operands, dy)]
+
+
 @pytest.mark.parametrize(
     ("shape", "causal", "dtype", "calls"),
     [
@@ -93,17 +111,63 @@ def test_a_convolution_that_cudnn_refuses_is_decomposed(on_gpu, monkeypatch, opt
         ((2, 20, 16), False, "float16", 1),
         ((2, 3, 16, 6), True, "bfloat16", 0),
         ((2, 3, 16, 8), True, "float32", 0),
+        ((1, 4, 264), False, "bfloat16", 0),
     ],
 )
 def test_attention_in_16_bits_goes_to_cudnn(machine, on_gpu, shape, causal, dtype, calls):
-    def attend(device):
-        arrays = [normal(*shape, seed=seed).astype(dtype) for seed in range(4)]
-        *operands, dy = (tensor.Tensor(device=device, dtype=dtype, data=x) for x in arrays)
-        for operand in operands:
-            operand.requires_grad = True
-        y = autograd.attention(*operands, causal=causal)
-        return [y, *autograd.grad(y, operands, dy)]
-
-    for pair in zip(attend(on_gpu), attend(on_gpu.host()), strict=True):
+    found, expected = (attended(d, shape, dtype, causal=causal) for d in (on_gpu, on_gpu.host()))
+    for pair in zip(found, expected, strict=True):
         assert_close(*pair)
     assert machine.calls["sdpa"] == machine.calls["sdpa_backward"] == calls
+
+
+def test_a_single_query_is_kept_from_cudnn(on_gpu, routines):
+    q, k = (normal(2, 3, steps, 8).astype("bfloat16") for steps in (1, 20))
+    with mode(graph=True):
+        found, expected = (
+            autograd.attention(*(tensor.from_numpy(x, on) for x in (q, k, k)))
+            for on in (on_gpu, on_gpu.host())
+        )
+    assert_close(found, expected)
+    assert {type(call) for call in routines} == {Matmul}
+
+
+def test_long_attention_stays_with_cudnn_whatever_its_workspace(machine, on_gpu, routines):
+    with mode(graph=True):
+        results = attended(on_gpu, (1, 1, 1 << 15, 8), "bfloat16", causal=True)
+    on_gpu.flush()
+    machine.discard_work()
+    assert results[0].shape == (1, 1, 1 << 15, 8)
+    assert machine.calls["sdpa_backward"] == 1
+    assert max(routine.workspace_bytes for routine in routines.values()) > 1 << 30
+
+
+def multiplied(device, dtype):
+    x, w, b = (
+        tensor.Tensor(device=device, dtype=dtype, data=normal(*shape), requires_grad=True)
+        for shape in [(40, 24), (24, 16), (16,)]
+    )
+    y = autograd.linear(x, w, b)
+    return [y, *autograd.grad(y, [x, w], tensor.ones_like(y))]
+
+
+@pytest.mark.parametrize(
+    ("kind", "count", "dtype"),
+    [
+        *itertools.product([Matmul, Convolution], [3], ["float32", "float16", "bfloat16"]),
+        *itertools.product([Attention], [2], ["float16", "bfloat16"]),
+    ],
+)
+def test_the_libraries_take_usual_calls_and_match_the_cpu(on_gpu, routines, kind, count, dtype):
+    """A refusal costs only speed, so on a real GPU nothing else would show it."""
+    function = {
+        Matmul: multiplied,
+        Convolution: convolved,
+        Attention: lambda on, dtype: attended(on, (2, 3, 40, 32), dtype, causal=True),
+    }[kind]
+    with mode(graph=True):
+        found, expected = (function(on, dtype) for on in (on_gpu, on_gpu.host()))
+    for pair in zip(found, expected, strict=True):
+        assert_close(*pair)
+    assert all(routines.values())
+    assert sum(type(call) is kind for call in routines) >= count

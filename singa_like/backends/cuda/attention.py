@@ -15,13 +15,23 @@ from singa_like.ops.movement import reshape
 # As the heads lie when they are cut from the result of a linear layer.
 _HEADS_WITHIN_STEPS = (0, 2, 1, 3)
 _STRIDE_MULTIPLE = 8
+_LARGEST_HEAD, _LONGEST_GRID_AXIS = 256, 65535
 
 
 def may_suit_library(node: Node) -> bool:
-    """With a mask, cuDNN does not give zeros for a query that sees no key."""
-    has_mask = len(node.args) > (6 if node.op is attention_gradient else 3)
-    sizes = (node.args[0].shape[-1], node.args[2].shape[-1])
-    return is_half(node.dtype) and not has_mask and not any(n % _STRIDE_MULTIPLE for n in sizes)
+    """cuDNN makes plans for more than this, but they cannot be relied on.
+
+    With a mask, it does not give zeros for a query that sees no key. With a single query, its
+    gradients can be NaN. The batch and the heads may each become an axis of its grid.
+    """
+    q, _, v = node.args[:3]
+    return (
+        is_half(node.dtype)
+        and len(node.args) == (6 if node.op is attention_gradient else 3)
+        and all(x.shape[-1] % _STRIDE_MULTIPLE == 0 for x in (q, v))
+        and all(x.shape[-1] <= _LARGEST_HEAD and x.shape[-2] > 1 for x in (q, v))
+        and all(n <= _LONGEST_GRID_AXIS for n in q.shape[:-2])
+    )
 
 
 def in_four_axes(node: Node) -> Graph:

@@ -1,5 +1,6 @@
 """Convolution and attention through cuDNN's graph API."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from singa_like.backends.cuda.calls import Attention, Convolution, Routine, Stri
 from singa_like.ir.types import FLOAT32, FLOAT64, DType
 
 _TYPES = {"float16": "HALF", "bfloat16": "BFLOAT16", "float32": "FLOAT", "float64": "DOUBLE"}
-_MOST_WORKSPACE_BYTES = 1 << 30
+_MOST_CONVOLUTION_WORKSPACE_BYTES = 1 << 30
 # Kernels that would not repeat bit for bit, or that round more than the dtypes say.
 _REFUSED = ("NONDETERMINISTIC", "DOWN_CONVERT_INPUTS", "REDUCED_PRECISION_REDUCTION")
 
@@ -20,6 +21,8 @@ class Dnn:
         # cuDNN and its front end open these by their bare names, which finds no wheel's copy.
         for library in ("cudart", "nvrtc", "cublasLt"):
             load_nvidia_dynamic_lib(library)
+        # Or else the front end takes any CUDA 12 runtime that the system has.
+        os.environ.setdefault("CUDNN_FRONTEND_CUDART_LIB_NAME", "libcudart.so.13")
         self._handle = cudnn.create_handle()
 
     def prepare(self, call: Convolution | Attention) -> Routine | None:
@@ -32,12 +35,9 @@ class Dnn:
             handle=self._handle,
         )
         refused = [getattr(cudnn.numerical_note, name) for name in _REFUSED]
-        if isinstance(call, Convolution) and dtype == FLOAT32:
-            # Tensor cores take float32 as TF32, which counts as converting it.
-            notes = cudnn.numerical_note
-            refused = (
-                [notes.NONDETERMINISTIC] if call.allows_tf32 else [*refused, notes.TENSOR_CORE]
-            )
+        if isinstance(call, Convolution) and dtype == FLOAT32 and not call.allows_tf32:
+            # Tensor cores take float32 as TF32, and no other note says so.
+            refused.append(cudnn.numerical_note.TENSOR_CORE)
         tensors = (
             _convolution(graph, call) if isinstance(call, Convolution) else _attention(graph, call)
         )
@@ -46,7 +46,9 @@ class Dnn:
             graph.build_operation_graph()
             graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
             graph.deselect_numeric_notes(refused)
-            graph.deselect_workspace_greater_than(_MOST_WORKSPACE_BYTES)
+            # Attention has no limit, as its decomposition takes several times any workspace.
+            if isinstance(call, Convolution):
+                graph.deselect_workspace_greater_than(_MOST_CONVOLUTION_WORKSPACE_BYTES)
             graph.check_support()
             graph.build_plans()
         except cudnn.cudnnGraphNotSupportedError:

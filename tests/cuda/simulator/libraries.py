@@ -154,7 +154,7 @@ class Cublas:
 
 
 class Dnn:
-    """cuDNN plans each convolution for an H100. For attention it can only validate the graph."""
+    """cuDNN plans each call for an H100, and compiles any kernel that it generates."""
 
     def __init__(self, machine):
         self.machine, self.stream = machine, None
@@ -179,11 +179,9 @@ class _Graph:
         self._refused = []
 
     def __getattr__(self, name):
-        method = getattr(self._real, name)
         if name in _OPERATIONS:
             return functools.partial(self._add, name)
-        plans = name.startswith(("create_", "deselect_", "check_", "build_plans"))
-        return (lambda *_: None) if plans and self._name.startswith("sdpa") else method
+        return getattr(self._real, name)
 
     def _add(self, name, **options):
         results = getattr(self._real, name)(**options)
@@ -193,11 +191,7 @@ class _Graph:
 
     def deselect_numeric_notes(self, notes):
         self._refused = notes
-        self.__getattr__("deselect_numeric_notes")(notes)
-
-    def get_workspace_size(self):
-        is_planned = not self._name.startswith("sdpa")
-        return self._real.get_workspace_size() if is_planned else _WORKSPACE_BYTES
+        self._real.deselect_numeric_notes(notes)
 
     def execute(self, addresses, workspace, handle):
         arrays = {id(tensor): self._array(tensor, at) for tensor, at in addresses.items()}
