@@ -53,6 +53,13 @@ __device__ T from_partner(T x, int distance) {
     return T(__shfl_xor_sync(~0u, int(x), distance));
 }
 
+// One array serves all of a kernel's reductions in a type, which keeps it within 48 KiB.
+template <class T, int threads>
+__device__ T *shared_by_block() {
+  __shared__ T values[threads];
+  return values;
+}
+
 // Combines the values of a team of `size` threads that lie `spacing` apart, always in one order.
 // Every thread of the block must call this. Only a team's first member gets the whole result.
 template <int threads, int size, int spacing, class T, T combine(T, T)>
@@ -63,7 +70,7 @@ __device__ T across_team(T x) {
     x = combine(x, from_partner(x, distance));
   if constexpr (size > 1 && span > warp) {
     constexpr int step = spacing > warp ? spacing : warp;
-    __shared__ T parts[threads];
+    T *parts = shared_by_block<T, threads>();
     __syncthreads(); // An earlier call may still be reading them.
     parts[threadIdx.x] = x;
     __syncthreads();

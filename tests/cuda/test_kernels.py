@@ -44,6 +44,16 @@ def test_reductions(shape, axes):
     assert_same(found[3], small.min(axes))
 
 
+def test_many_reductions_in_one_kernel_fit_in_shared_memory(on_gpu):
+    x = np.abs(normal(2, 8192) * 20).round()
+    t, dtypes = tensor.from_numpy(x), ["float64", "int64", "uint64"]
+    cases = [(dtype, name) for dtype in dtypes for name in ("sum", "max", "min")]
+    found, count = kernels_of(on_gpu, lambda: [getattr(t.as_type(d), f)(1) for d, f in cases])
+    for result, (dtype, name) in zip(found, cases, strict=True):
+        assert_same(result, getattr(x.astype(dtype), name)(1))
+    assert count == 1
+
+
 @pytest.mark.parametrize("shape", [(3, 10), (70, 128), (9, 1001), (2, 20_000)])
 def test_softmax_and_layer_norm_are_one_kernel_each(on_gpu, shape):
     x, scale, bias = normal(*shape), normal(shape[1], seed=1), normal(shape[1], seed=2)

@@ -115,6 +115,16 @@ def test_running_out_of_memory_gives_the_sizes_and_loses_nothing(on_gpu):
     assert float(x.mean()) == 1
 
 
+def test_an_arena_that_is_outgrown_goes_back_to_the_driver(machine, on_gpu):
+    gpu = on_gpu.backend.gpu
+    free, _ = gpu.memory_size()
+    with gpu.lock, gpu.current():
+        for mebibytes in (64, 65, 66):
+            gpu.arena(mebibytes << 20)
+    assert free - gpu.memory_size()[0] <= 66 << 20
+    on_gpu.ResetGraph()
+
+
 def test_profiling_times_each_kernel(on_gpu, capsys):
     on_gpu.SetVerbosity(1)
     try:

@@ -21,6 +21,7 @@ from singa_like.ir.types import Array
 
 _SLAB_BYTES, _MOST_SLABS = 16 << 20, 16
 _MOST_RETIRED = 64
+_LARGE_ARENA_BYTES = 64 << 20
 
 
 class OutOfMemoryError(MemoryError):
@@ -99,7 +100,11 @@ class Gpu:
     def arena(self, nbytes: int) -> int:
         """The address of the memory that all runs share, as they never overlap."""
         if self._arena[1] < nbytes:
-            self._arena = (None, -1)
+            was_large, self._arena = self._arena[1] >= _LARGE_ARENA_BYTES, (None, -1)
+            if was_large:
+                # The pool would cut small tensors from the old one, and then could never free it.
+                self.synchronize()
+                self._pool.free_all_blocks()
             self._arena = (self.allocate(nbytes), nbytes)
         return int(self._arena[0].ptr)
 

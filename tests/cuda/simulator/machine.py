@@ -77,7 +77,10 @@ class Machine:
         return getattr(self._thread, "context", 0)
 
     def memGetInfo(self):
-        return self.capacity - self.used_bytes(), self.capacity
+        """What the pool keeps for reuse is not free."""
+        used = self.used_bytes()
+        kept = sum(size * len(blocks) for size, blocks in self._spare.items())
+        return self.capacity - used - kept, self.capacity
 
     def used_bytes(self):
         self._collect()
