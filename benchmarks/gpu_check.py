@@ -3,10 +3,13 @@
 Usage: python -m benchmarks.gpu_check. It needs no network, and stops within ten minutes.
 """
 
+import contextlib
+import math
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from importlib.util import find_spec
@@ -25,9 +28,9 @@ TESTS = [
     ("the whole suite", 440, ["-m", "gpu"]),
 ]
 WARM_BY, END_BY = 490, 580
-ROUNDS = 2
+ROUNDS, SECONDS_TO_REPORT = 2, 5
 MODELS = {**dict.fromkeys(MAIN, "float32"), "resnet50_128": "bfloat16", "gpt2": "bfloat16"}
-RUNNERS = [("singa_like", "graph"), ("torch", "eager"), ("torch", "compile")]
+RUNNERS = OURS, EAGER, COMPILED = ("singa_like", "graph"), ("torch", "eager"), ("torch", "compile")
 
 _start = time.monotonic()
 
@@ -43,47 +46,71 @@ def run_tests(arguments: list[str], deadline: float) -> tuple[bool, str]:
     with subprocess.Popen(
         [*command, *arguments], stdout=subprocess.PIPE, text=True, start_new_session=True
     ) as process:
+        output, remark = "", ""
         try:
             output, _ = process.communicate(timeout=seconds_until(deadline))
         except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGKILL)
-            return False, "ran out of time"
+            # Interrupted, pytest still says what has failed and how far it got.
+            os.killpg(process.pid, signal.SIGINT)
+            remark = "ran out of time: "
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                output, _ = process.communicate(timeout=SECONDS_TO_REPORT)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
     if process.returncode:
         print(output, file=sys.stderr)
-    return process.returncode == 0, "".join(output.splitlines()[-1:])
+    return process.returncode == 0, remark + "".join(output.splitlines()[-1:])
 
 
-def start_trainers(session: Session, pool: ThreadPoolExecutor) -> dict[str, list[Future]]:
-    """They compile while the tests run, and are timed when all is quiet."""
+def start_trainers(
+    session: Session, pool: ThreadPoolExecutor, framework: str, variant: str
+) -> dict[str, Future]:
     return {
-        name: [
-            pool.submit(Trainer, session, framework, f"{variant}-cuda-{precision}-nhwc", name)
-            for framework, variant in RUNNERS
-        ]
+        name: pool.submit(Trainer, session, framework, f"{variant}-cuda-{precision}-nhwc", name)
         for name, precision in MODELS.items()
     }
 
 
-def step_times(started: list[Future]) -> list[float | None]:
-    """None for one that failed, was late, or does not compute what the first does."""
-    ready = [f.result() if f.done() and not f.exception() else None for f in started]
-    trainers = [trainer for trainer in ready if trainer]
+def is_timed(trainer: Trainer) -> bool:
+    """Whether it got through a round. One that dies or hangs must not cost the others' results."""
+    watchdog = threading.Timer(seconds_until(END_BY), trainer.worker.process.kill)
+    watchdog.start()
+    try:
+        trainer.time_a_round()
+    except (SystemExit, OSError):
+        return False
+    finally:
+        watchdog.cancel()
+    return True
+
+
+def timed_trainers(started: list[Future]) -> list[Trainer | None]:
+    """None for one that failed or was late."""
+    trainers = [f.result() if f.done() and not f.exception() else None for f in started]
     for _ in range(ROUNDS):
-        for trainer in trainers if seconds_until(END_BY) else ():
-            trainer.time_a_round()
-    alike = [t for t in trainers if abs(t.losses[0] / trainers[0].losses[0] - 1) < 0.02]
-    return [trainer.step if trainer in alike and trainer.times else None for trainer in ready]
+        if seconds_until(END_BY):
+            trainers = [t if t and is_timed(t) else None for t in trainers]
+    return [trainer if trainer and trainer.times else None for trainer in trainers]
+
+
+def computes_the_same(ours: Trainer, peer: Trainer) -> bool:
+    return math.isclose(ours.losses[0], peer.losses[0], rel_tol=0.02)
 
 
 def benchmark_rows(started: dict[str, list[Future]]) -> list[tuple[str, bool, str]]:
     rows, ratios = [], {}
     for name, futures in started.items():
-        ours, *peers = step_times(futures)
-        ratios[name] = [peer / ours if peer and ours else None for peer in peers]
-        time_taken = f"{1000 * ours:8.2f} ms" if ours else "  no result"
-        rows.append(
-            (f"{name}, {MODELS[name]}", bool(ours), f"{time_taken}  {_shown(ratios[name])}")
-        )
+        ours, *peers = timed_trainers(futures)
+        ratios[name], passed, text = [None] * len(peers), False, "no result"
+        if ours and not all(map(math.isfinite, ours.losses)):
+            text = f"the losses are {ours.losses}"
+        elif ours and not all(computes_the_same(ours, peer) for peer in peers if peer):
+            text = f"the first losses differ: {[t and t.losses[0] for t in (ours, *peers)]}"
+        elif ours:
+            ratios[name] = [peer.step / ours.step if peer else None for peer in peers]
+            passed, text = True, f"{1000 * ours.step:8.2f} ms  {_shown(ratios[name])}"
+        rows.append((f"{name}, {MODELS[name]}", passed, text))
     columns = zip(*(ratios[name] for name in MAIN), strict=True)
     means = [geometric_mean(column) if all(column) else None for column in columns]
     return [*rows, ("mean of the first five", True, f"{'':11}  {_shown(means)}")]
@@ -94,20 +121,34 @@ def _shown(ratios: list[float | None]) -> str:
     return f"{eager} PyTorch eager  {compiled} torch.compile"
 
 
+def later_rows() -> list[tuple[str, bool, str]]:
+    rows = []
+    # Closing the input of a worker that has died can raise.
+    with (
+        contextlib.suppress(BrokenPipeError),
+        ThreadPoolExecutor(len(MODELS) * len(RUNNERS)) as pool,
+        Session() as session,
+    ):
+        # Those that compile do so while the tests run. All are timed when the GPU is quiet.
+        ours, compiled = (start_trainers(session, pool, *runner) for runner in (OURS, COMPILED))
+        rows += [(name, *run_tests(arguments, deadline)) for name, deadline, arguments in TESTS[1:]]
+        eager = start_trainers(session, pool, *EAGER)
+        started = {name: [ours[name], eager[name], compiled[name]] for name in MODELS}
+        wait([f for each in started.values() for f in each], seconds_until(WARM_BY))
+        session.end_unready()
+        rows += benchmark_rows(started)
+    return rows
+
+
 def main() -> int:
     try:
         title = device.device_query(0)
     except RuntimeError as error:
         sys.exit(str(error))
-    (name, deadline, arguments), *later = TESTS
+    name, deadline, arguments = TESTS[0]
     rows = [(name, *run_tests(arguments, deadline))]
     if rows[0][1]:
-        with ThreadPoolExecutor(len(MODELS) * len(RUNNERS)) as pool, Session() as session:
-            started = start_trainers(session, pool)
-            rows += [(name, *run_tests(arguments, deadline)) for name, deadline, arguments in later]
-            wait([f for each in started.values() for f in each], seconds_until(WARM_BY))
-            session.end_unready()
-            rows += benchmark_rows(started)
+        rows += later_rows()
     print(title)
     for name, passed, text in rows:
         print(f"{name:26}{'ok' if passed else 'FAILED':8}{text}")
