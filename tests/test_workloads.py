@@ -28,11 +28,12 @@ def test_both_modes_learn_with_matching_losses(name):
     assert graph[0] == pytest.approx(eager[0], rel=1e-5)
     # Rounding can flip a ReLU, and in a deep network each update amplifies the difference.
     assert graph[1] == pytest.approx(eager[1], abs=0.01 * eager[0])
-    assert graph[2] < graph[1] < graph[0]
-    assert eager[2] < eager[1] < eager[0]
+    assert max(graph[1:]) < graph[0]
+    assert max(eager[1:]) < eager[0]
 
 
 @pytest.mark.parametrize("name", ["mlp", "lenet", "resnet18", "mobilenetv2"])
 def test_in_float64_the_modes_stay_together(name):
     eager, graph = losses(name, "float64")
     assert graph == pytest.approx(eager, rel=1e-6)
+    assert graph[2] < graph[1] < graph[0]

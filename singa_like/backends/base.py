@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from singa_like.compiler.stages import Placement, Program
 from singa_like.ir.graph import Graph
 from singa_like.ir.types import Array, DType, Shape
 
@@ -56,6 +57,22 @@ class Run(Protocol):
         """Adds each stage's time to `nanoseconds`, if that is given."""
 
 
+class Compiler(Protocol):
+    def lower(
+        self,
+        graph: Graph,
+        inputs: Sequence[Placement],
+        replaced: Mapping[int, int],
+        steady: Iterable[int],
+    ) -> Program:
+        """`replaced` maps outputs to the inputs whose layout, and perhaps memory, they take.
+
+        The `steady` inputs are those that the program's caller will prepare only once.
+        """
+
+    def plan(self, program: Program, *, sequential: bool) -> Plan: ...
+
+
 class CheckFailedError(Exception):
     def __init__(self, number: int, fault: int) -> None:
         self.number, self.fault = number, fault
@@ -71,11 +88,9 @@ class Backend(ABC):
     def array(self, data: Any, shape: Shape, dtype: DType, strides: Shape | None) -> Stored:
         """A new value that holds `data`, broadcast and cast. `strides` must leave no gaps."""
 
+    @property
     @abstractmethod
-    def compile(
-        self, graph: Graph, strides: Sequence[Shape], replaced: Mapping[int, int], sequential: bool
-    ) -> Plan:
-        """`replaced` maps outputs to the inputs whose layout, and perhaps memory, they take."""
+    def compiler(self) -> Compiler: ...
 
     @abstractmethod
     def run(self, plan: Any, inputs: list[Any]) -> Run: ...

@@ -9,8 +9,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
-from singa_like.ir.graph import Graph
-
 T = TypeVar("T")
 
 _MOST_PROGRAMS, _MOST_TEMPLATES = 4096, 2048
@@ -32,13 +30,12 @@ class Variants(Generic[T]):
     def __len__(self) -> int:
         return sum(map(len, self._templates.values()))
 
-    def has_seen(self, graph: Graph) -> bool:
-        """Whether the same ops came by before, so that only their shapes can be new."""
+    def has_seen(self, ops: int) -> bool:
+        """Whether a program of the same ops came by before, so that only its shapes can be new."""
         if len(self._programs) > _MOST_PROGRAMS:
             self._programs.clear()
-        program = hash(tuple(node.op.name for node in graph.nodes))
-        seen = program in self._programs
-        self._programs.add(program)
+        seen = ops in self._programs
+        self._programs.add(ops)
         return seen
 
     def choose(

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from singa_like.compiler.layout import natural_order, requested_orders
-from singa_like.compiler.stages import Guard, HostCall, NestStage, Placement, Stage
+from singa_like.compiler.stages import Guard, HostCall, NestStage, Placement, Program, Stage
 from singa_like.compiler.storage import Policy, stored_nodes
 from singa_like.ir.graph import PICK, Graph, Node, Op
 from singa_like.ir.index import AXIS, VALUE, Index, axes, axis, flatten
@@ -138,8 +138,8 @@ class Lowering:
     """Lowers a whole graph on construction.
 
     `replaced` maps an output's number to that of the input that it takes the place of, whose layout
-    it keeps. `rules` lower the ops particular to a back end. If the graph is the body of a loop,
-    the `steady` inputs are the same on every turn.
+    it keeps. `rules` lower the ops particular to a back end. The `steady` inputs are the same on
+    every run, or on every turn if the graph is the body of a loop.
     """
 
     def __init__(
@@ -152,7 +152,10 @@ class Lowering:
         policy: Policy = Policy(),  # noqa: B008
     ) -> None:
         self.stages: list[Stage] = []
-        self.graph, self.inputs, self.steady = graph, inputs, steady
+        self.graph, self.inputs, self.steady = graph, inputs, set(steady)
+        for node in graph.nodes if steady else ():
+            if self.steady.issuperset(node.args):
+                self.steady.add(node)
         self.placed = dict(zip(graph.inputs, inputs, strict=True))
         self.further: dict[tuple[Node, int], Placement] = {}
         """Where rules have put the results after the first."""
@@ -177,11 +180,13 @@ class Lowering:
             self.stages.append(Guard(number, self.placed[check].buffer))
         self.outputs = [self.placed[node] for node in graph.outputs]
 
-    def replacements(self) -> list[tuple[Placement, Placement]]:
-        """Each output with the input that it replaces, unless another output lies in either."""
+    def program(self) -> Program:
         outputs = Counter(placement.buffer for placement in set(self.outputs))
         pairs = [(self.outputs[new], self.inputs[old]) for new, old in self._replaced.items()]
-        return [(a, b) for a, b in pairs if outputs[a.buffer] == 1 and not outputs[b.buffer]]
+        # Memory that another output also lies in must keep its contents, and its layout.
+        pairs = [(a, b) for a, b in pairs if outputs[a.buffer] == 1 and not outputs[b.buffer]]
+        ops = hash(tuple(node.op.name for node in self.graph.nodes))
+        return Program(self.stages, self.inputs, self.outputs, pairs, ops)
 
     def nest(self, extents: Shape) -> NestBuilder:
         return NestBuilder(self, extents)

@@ -1,10 +1,10 @@
 """Lowers `scan` to a stage that runs other stages again and again."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from singa_like.compiler.lowering import Lowering, Rule, input_placement
 from singa_like.compiler.stages import Placement, Stage
+from singa_like.compiler.steady import hoisted
 from singa_like.ir.graph import PICK, Graph, Node, Op
 from singa_like.ir.index import Index
 from singa_like.ir.kernel import Buffer
@@ -73,7 +73,7 @@ def lower_scan(
         bindings[step.buffer] = by_turn(results[number], skipped=number < carried)
 
     steady = {operand.buffer for operand in operands[varying:]}
-    once, repeated = _hoisted(inner.stages, steady, bindings)
+    once, repeated = hoisted(inner.stages, steady, bindings)
     for buffer in (buffer for stage in repeated for buffer in stage.reads if buffer in steady):
         bindings[buffer] = Placement(buffer, (turns,), (0,))
     written = dict.fromkeys(result.buffer for result in results.values())
@@ -87,18 +87,3 @@ def _in_fixed_place(lowering: Lowering, node: Node) -> Placement:
     if found is None or found.offset != Index((), found.offset.offset):
         return lowering.compute(node, tuple(range(node.ndim)))
     return found
-
-
-def _hoisted(
-    stages: Sequence[Stage], steady: set[Buffer], bindings: Mapping[Buffer, Placement]
-) -> tuple[list[Stage], list[Stage]]:
-    """The stages that need run only once, whose results are added to `steady`; and the others."""
-    writers = Counter([*bindings, *(buffer for stage in stages for buffer in stage.writes)])
-    once, repeated = [], []
-    for stage in stages:
-        if steady.issuperset(stage.reads) and all(writers[b] == 1 for b in stage.writes):
-            steady.update(stage.writes)
-            once.append(stage)
-        else:
-            repeated.append(stage)
-    return once, repeated

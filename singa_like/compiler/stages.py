@@ -87,3 +87,19 @@ class Guard(Stage):
     def __init__(self, number: int, fault: Buffer) -> None:
         super().__init__("check", [fault], [])
         self.number = number
+
+
+class Program(NamedTuple):
+    """A lowered graph, which a back end makes a plan of."""
+
+    stages: list[Stage]
+    inputs: Sequence[Placement]
+    outputs: Sequence[Placement]
+    replacements: Sequence[tuple[Placement, Placement]]
+    """Outputs, each with the input whose memory it might take."""
+    ops: int
+    """Equal for graphs that differ only in their shapes."""
+
+    @property
+    def external(self) -> set[Buffer]:
+        return {placement.buffer for placement in (*self.inputs, *self.outputs)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,9 @@ from singa_like.backends import cuda
 from singa_like.backends.base import Backend, Plan, Run, Stored, element_strides
 from singa_like.backends.cpu.backend import CpuBackend
 from singa_like.backends.cpu.threads import default_thread_count
+from singa_like.backends.undisturbed import undisturbed
+from singa_like.compiler.lowering import input_placement
+from singa_like.compiler.stages import Program
 from singa_like.device.eager import runner_for
 from singa_like.device.profile import Profile
 from singa_like.device.recording import Pending, Recording, Trie, Value
@@ -194,8 +197,23 @@ class Device:
         *,
         sequential: bool = False,
     ) -> Plan:
+        with undisturbed():
+            return self.plan(self.lower(graph, inputs, replaced), sequential=sequential)
+
+    def lower(
+        self,
+        graph: Graph,
+        inputs: Sequence[Stored],
+        replaced: Mapping[int, int],
+        steady: Iterable[int] = (),
+    ) -> Program:
+        types = (node.type for node in graph.inputs)
+        placements = [*map(input_placement, types, map(element_strides, inputs))]
+        return self.backend.compiler.lower(graph, placements, replaced, steady)
+
+    def plan(self, program: Program, *, sequential: bool = False) -> Plan:
         self._compiles += 1
-        return self.backend.compile(graph, [*map(element_strides, inputs)], replaced, sequential)
+        return self.backend.compiler.plan(program, sequential=sequential)
 
     def launch(self, plan: Plan, run: Run) -> None:
         self._kernels += len(plan.kernels)

@@ -29,10 +29,8 @@ _MOST_LAYOUTS = 16
 
 def runner_for(signature: Signature, device: Device) -> Runner:
     graph = signature.graph()
-    if device.is_host:
-        simple = expand_all(graph, _without_reference)
-        if _is_light(expand_all(simple)):
-            return _interpreter(simplify(simple))
+    if runner := numpy_runner(graph, device):
+        return runner
     plans: dict[tuple[Shape, ...], Plan] = {}
 
     def compiled(arrays: Sequence[Stored]) -> Sequence[Stored]:
@@ -47,6 +45,14 @@ def runner_for(signature: Signature, device: Device) -> Runner:
         return run.outputs
 
     return compiled
+
+
+def numpy_runner(graph: Graph, device: Device) -> Runner | None:
+    """If the graph is so light that NumPy is the quicker way."""
+    if not device.is_host:
+        return None
+    simple = expand_all(graph, _without_reference)
+    return _interpreter(simplify(simple)) if _is_light(expand_all(simple)) else None
 
 
 def _without_reference(node: Node) -> Graph | None:

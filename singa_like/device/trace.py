@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from singa_like.backends.base import Stored
@@ -11,6 +13,7 @@ from singa_like.device.device import Device
 from singa_like.device.recording import Pending, Recording, Trie, Value
 from singa_like.device.scope import scoped
 from singa_like.ir.graph import Graph, Node
+from singa_like.ir.types import DType, Shape
 
 
 class UntraceableError(Exception):
@@ -25,6 +28,14 @@ class Traced(NamedTuple):
     """For each of the graph's checks."""
 
 
+@dataclass(eq=False)
+class _Argument:
+    shape: Shape
+    strides: Shape
+    dtype: DType
+    nbytes: int
+
+
 class Trace(Recording):
     def flush(self) -> None:
         if self._is_open:
@@ -34,6 +45,12 @@ class Trace(Recording):
                 if is_full
                 else "it reads a value that it computes, or makes a shape from one"
             )
+
+    def argument(self, like: Stored) -> Pending:
+        """An input that lies as `like` does, and cannot be read. It is the next of the graph's."""
+        standin = _Argument(like.shape, like.strides, like.dtype, like.nbytes)
+        self._results.append(weakref.ref(pending := Pending(self._node(standin), self)))
+        return pending
 
     def result(self, outputs: Sequence[Value]) -> Traced:
         nodes = [*map(self._node, outputs)]

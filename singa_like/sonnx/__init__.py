@@ -2,6 +2,7 @@
 
 from singa_like.sonnx.backend import SingaBackend, SingaRep
 from singa_like.sonnx.files import load
+from singa_like.sonnx.model import SONNXModel
 from singa_like.sonnx.values import ModelError, UnsupportedError
 
 prepare = SingaBackend.prepare
@@ -9,6 +10,7 @@ run_node = SingaBackend.run_node
 
 __all__ = [
     "ModelError",
+    "SONNXModel",
     "SingaBackend",
     "SingaRep",
     "UnsupportedError",

@@ -19,8 +19,8 @@ class Inputs:
         self.required = [name for name in self._declared if name not in initialized]
         self.optional = self._declared.keys() - self.required
 
-    def checked(self, given: Any) -> dict[str, Any]:
-        """From a list or dict of Tensors and arrays, or just one of them."""
+    def checked(self, given: Any, *, any_batch: bool = False) -> dict[str, Any]:
+        """From a list or dict, or one value. `any_batch` frees a first axis that is fixed at 1."""
         if isinstance(given, Tensor | np.ndarray):
             given = [given]
         if not isinstance(given, Mapping):
@@ -35,7 +35,9 @@ class Inputs:
                 f"the input {missing[0]!r} is missing; the model's are {self.required}"
             )
         return {
-            name: of.checked(given[name]) for name, of in self._declared.items() if name in given
+            name: of.checked(given[name], any_batch)
+            for name, of in self._declared.items()
+            if name in given
         }
 
 
@@ -52,7 +54,7 @@ class _Declared:
         # Some exporters write an unknown extent as -1.
         self._shape = ["?" if n == -1 else n for n in extents] if tensor.HasField("shape") else None
 
-    def checked(self, value: Any) -> Any:
+    def checked(self, value: Any, any_batch: bool = False) -> Any:
         if value is None and self._is_optional:
             return None
         if self._item is not None:
@@ -66,6 +68,7 @@ class _Declared:
             raise TypeError(f"the input {self._name!r} must be {self._dtype}, not {value.dtype}")
         as_dtype(value.dtype)
         wanted = self._shape
+        wanted = ["?", *wanted[1:]] if any_batch and wanted and wanted[0] == 1 else wanted
         if wanted is not None and (
             len(wanted) != len(value.shape)
             or any(type(n) is int and n != m for n, m in zip(wanted, value.shape, strict=True))

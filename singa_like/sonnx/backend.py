@@ -7,7 +7,6 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from onnx import ModelProto, NodeProto, TypeProto, defs, helper
 from onnx.backend.base import Backend, BackendRep
 
@@ -18,8 +17,8 @@ from singa_like.sonnx.files import as_model
 from singa_like.sonnx.inference import Inference
 from singa_like.sonnx.network import Network
 from singa_like.sonnx.program import parse_model
-from singa_like.sonnx.values import UnsupportedError, as_tensor
-from singa_like.tensor import Tensor, from_numpy
+from singa_like.sonnx.values import UnsupportedError, as_own
+from singa_like.tensor import Tensor
 
 _GPU_NAME = re.compile(r"(?:CUDA|GPU)(?::(\d+))?")
 
@@ -38,11 +37,10 @@ class SingaRep(BackendRep):
         """Arrays for arrays, which is inference; Tensors for Tensors, which follows the mode."""
         given = self._network.inputs.checked(inputs)
         outputs = self._network.outputs(last_layers, aux_output)
+        tensors = {name: as_own(value, self.device) for name, value in given.items()}
         if any(map(_has_tensors, given.values())):
-            tensors = {name: _as_own(value, self.device) for name, value in given.items()}
-            return self._inference.run_in_mode(tensors, self.tensor_map, outputs, self.device)
+            return self._inference.run(tensors, self.tensor_map, outputs, self.device)
         with scoped(training=False, gradients=False, buffering=False):
-            tensors = {name: _as_own(value, self.device) for name, value in given.items()}
             results = self._inference.run(tensors, self.tensor_map, outputs, self.device)
         return [*map(_as_arrays, results)]
 
@@ -109,13 +107,6 @@ def _device(name: str | Device) -> Device:
 
 def _has_tensors(value: Any) -> bool:
     return any(map(_has_tensors, value)) if isinstance(value, list) else isinstance(value, Tensor)
-
-
-def _as_own(value: Any, device: Device) -> Any:
-    """Arrays are copied, since the caller may change them."""
-    if isinstance(value, list):
-        return [_as_own(item, device) for item in value]
-    return from_numpy(value, device) if isinstance(value, np.ndarray) else as_tensor(value, device)
 
 
 def _as_arrays(value: Any) -> Any:

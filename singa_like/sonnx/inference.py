@@ -1,16 +1,44 @@
-"""Runs a network for inference."""
+"""Runs a network without its Python, by a plan that is kept for each form of its inputs."""
 
-from collections.abc import Mapping
-from typing import Any
+import operator
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
+from singa_like.backends.base import Stored
 from singa_like.device import Device
+from singa_like.device.device import cpu
+from singa_like.device.frozen import Frozen
+from singa_like.device.recording import Pending
+from singa_like.device.scope import current, scoped
+from singa_like.device.trace import Trace, UntraceableError, tracing
+from singa_like.ir.types import TensorType
 from singa_like.sonnx.network import Network
+from singa_like.sonnx.patterns import for_inference
 from singa_like.tensor import Tensor
+from singa_like.tensor.base import is_tracked
+
+_MOST_PLANS, _MOST_OPERATIONS = 64, 1 << 15
+# With less data than this, NumPy is done before a compile could pay for itself.
+_FEWEST_BYTES_TO_BUFFER = 1 << 16
+_value = operator.attrgetter("_value")
+_ANY_TENSOR = Tensor()
+
+
+class _Entry(NamedTuple):
+    frozen: Frozen
+    types: Sequence[TensorType]
 
 
 class Inference:
     def __init__(self, network: Network) -> None:
         self._network = network
+        self._weights: list[Any] = []
+        self._entries: dict[Hashable, _Entry | None] = {}
+        self._prepared = WeakValueDictionary[Hashable, Stored]()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Inference, (self._network,)
 
     def run(
         self,
@@ -19,6 +47,69 @@ class Inference:
         outputs: tuple[str, ...],
         device: Device,
     ) -> list[Any]:
-        return self._network.run({**weights, **inputs}, outputs, device)
+        """By a plan, unless this is training or part of a larger computation."""
+        scope, tensors = current.scope, [x for x in inputs.values() if isinstance(x, Tensor)]
+        if scope.is_training or scope.gradients or any(map(is_tracked, tensors)):
+            self._weights, self._entries = [], {}  # So that the weights can be updated in place.
+            return self._network.run({**weights, **inputs}, outputs, device)
+        stands_alone = not (scope.precision or isinstance(scope.recordings.get(device), Trace))
+        if stands_alone and len(tensors) == len(inputs) and not any(map(_is_buffered, tensors)):
+            arguments = [x._stored() for x in tensors]
+            if entry := self._entry(list(inputs), arguments, weights, outputs, device):
+                results = zip(entry.frozen(arguments), entry.types, strict=True)
+                return [_ANY_TENSOR._wrap(value, of, device) for value, of in results]
+        is_heavy = sum(x.memsize() for x in (*tensors, *weights.values())) > _FEWEST_BYTES_TO_BUFFER
+        with scoped(buffering=scope.buffering or is_heavy, gradients=False):
+            return self._network.run({**weights, **inputs}, outputs, device)
 
-    run_in_mode = run
+    def _entry(
+        self,
+        names: Sequence[str],
+        arguments: Sequence[Stored],
+        weights: Mapping[str, Tensor],
+        outputs: tuple[str, ...],
+        device: Device,
+    ) -> _Entry | None:
+        values = [*map(_value, weights.values())]
+        if len(values) != len(self._weights) or not all(map(operator.is_, values, self._weights)):
+            for weight in weights.values():
+                weight._stored()
+            self._weights, self._entries = values, {}
+        key = (device, outputs, *names, *[(x.shape, x.dtype, x.strides) for x in arguments])
+        entries = self._entries
+        if key not in entries:
+            if len(entries) >= _MOST_PLANS:
+                entries.pop(next(iter(entries)), None)
+            given = dict(zip(names, arguments, strict=True))
+            entries[key] = entry = self._frozen(given, weights, outputs, device)
+            return entry
+        return entries.get(key)
+
+    def _frozen(
+        self,
+        arguments: Mapping[str, Stored],
+        weights: Mapping[str, Tensor],
+        outputs: tuple[str, ...],
+        device: Device,
+    ) -> _Entry | None:
+        """None if what the model does depends on its inputs' values, or on random draws."""
+        draws = device._random_state, cpu._random_state
+        try:
+            with tracing(device, _MOST_OPERATIONS) as trace:
+                inputs = {
+                    name: _ANY_TENSOR._wrap(trace.argument(x), TensorType(x.shape, x.dtype), device)
+                    for name, x in arguments.items()
+                }
+                results = self._network.run({**weights, **inputs}, outputs, device)
+                is_random = draws != (device._random_state, cpu._random_state)
+                if is_random or not all(isinstance(y, Tensor) for y in results):
+                    return None
+                traced = trace.result([y._value for y in results])
+        except UntraceableError:
+            return None
+        frozen = Frozen(for_inference(traced, len(inputs)), len(inputs), device, self._prepared)
+        return _Entry(frozen, [y._type for y in results])
+
+
+def _is_buffered(x: Tensor) -> bool:
+    return type(x._value) is Pending and x._value.recording is not None

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto
+from onnx import GraphProto, ModelProto, TensorProto
 
 from singa_like.device import Device
 from singa_like.device.device import cpu
@@ -16,7 +17,7 @@ from singa_like.sonnx import operators  # noqa: F401
 from singa_like.sonnx.arguments import Inputs
 from singa_like.sonnx.interpreter import run_step, steps_for
 from singa_like.sonnx.program import Step, parse_model
-from singa_like.sonnx.values import Value, as_tensor
+from singa_like.sonnx.values import Value, array_of, as_tensor
 from singa_like.sonnx.weights import Role, roles
 from singa_like.tensor import Tensor
 
@@ -28,11 +29,23 @@ class Network:
     """It holds no weights. Those are passed to each run, so that a Module can own them."""
 
     def __init__(self, model: ModelProto) -> None:
-        self.program = parse_model(model)
-        self.inputs = Inputs(model.graph.input, self.program.constants)
+        self._read(_outline(model))
         self.constants: dict[str, Any] = dict(self.program.constants)
-        self._folded: set[Step] = set()
+        self.constants |= {proto.name: array_of(proto) for proto in model.graph.initializer}
         self._fold(lambda step: step.op_type in _SOURCES)
+
+    def __getstate__(self) -> Any:
+        return self._outline, self.constants, [step in self._folded for step in self.program.steps]
+
+    def __setstate__(self, state: Any) -> None:
+        outline, self.constants, folded = state
+        self._read(outline)
+        self._folded.update(itertools.compress(self.program.steps, folded))
+
+    def _read(self, outline: ModelProto) -> None:
+        self._outline, self.program = outline, parse_model(outline)
+        self.inputs = Inputs(outline.graph.input, self.program.constants)
+        self._folded: set[Step] = set()
         self._own_steps = functools.lru_cache(16)(self._own_steps)  # type: ignore[method-assign]
 
     def take_weights(self, device: Device) -> dict[str, Tensor]:
@@ -45,7 +58,6 @@ class Network:
             name: _weight(name, self.constants.pop(name), role, device)
             for name, role in roles(program, arrays).items()
         }
-        self.program.constants.clear()
         for step in self._folded:
             step.options = {}
         self._fold(_is_pure)
@@ -82,6 +94,16 @@ class Network:
             if step not in self._folded and is_wanted(step) and all(fixed):
                 run_step(step, self.constants, cpu)
                 self._folded.add(step)
+
+
+def _outline(model: ModelProto) -> ModelProto:
+    """A copy whose initializers are empty. Any part of the original would keep all of it alive."""
+    if not model.HasField("graph"):
+        return model
+    graph, parts = model.graph, ("node", "input", "output", "sparse_initializer")
+    empty = [TensorProto(name=t.name, data_type=t.data_type, dims=[0]) for t in graph.initializer]
+    outline = GraphProto(initializer=empty, **{part: getattr(graph, part) for part in parts})
+    return ModelProto(graph=outline, opset_import=model.opset_import, functions=model.functions)
 
 
 def _is_pure(step: Step) -> bool:

@@ -8,7 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from singa_like.device import Device
 from singa_like.ir.types import Array, DType, TensorType, as_dtype
-from singa_like.tensor import Tensor
+from singa_like.tensor import Tensor, from_numpy
 
 Value: TypeAlias = "Tensor | Array | list[Any] | None"
 """An array is known before the model runs. A list is a sequence, and None an empty optional."""
@@ -59,7 +59,18 @@ def as_tensor(value: Any, device: Device) -> Any:
         return _ANY_TENSOR._wrap(stored, TensorType(value.shape, as_dtype(value.dtype)), device)
     if value is None or value.device is device:
         return value
+    if value.requires_grad:
+        raise ValueError(
+            f"a Tensor with a gradient is on {value.device}, and the model on {device}"
+        )
     return value.detach().to_device(device)
+
+
+def as_own(value: Any, device: Device) -> Any:
+    """An input on `device`. An array is copied, since the caller may change it."""
+    if isinstance(value, list):
+        return [as_own(item, device) for item in value]
+    return from_numpy(value, device) if isinstance(value, np.ndarray) else as_tensor(value, device)
 
 
 def as_known(value: Any) -> Any:

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from singa_like.backends.base import Backend
 from singa_like.backends.cpu import _native
-from singa_like.backends.cpu.plan import Plan, Run, empty, release_memory
+from singa_like.backends.cpu.plan import Run, empty, release_memory
 from singa_like.backends.quiet import quiet
-from singa_like.ir.graph import Graph
 from singa_like.ir.types import Array, DType, Shape
 from singa_like.ops.convolution import filter_order
 
@@ -38,11 +36,6 @@ class CpuBackend(Backend):
         array = empty(shape, dtype, strides)
         quiet.run(array.__setitem__, ..., data)
         return array
-
-    def compile(
-        self, graph: Graph, strides: Sequence[Shape], replaced: Mapping[int, int], sequential: bool
-    ) -> Plan:
-        return self.compiler.compile(graph, strides, replaced, sequential=sequential)
 
     def synchronize(self) -> None:
         """A run is over when it returns."""

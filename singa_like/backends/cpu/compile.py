@@ -22,19 +22,17 @@ from singa_like.backends.cpu.winograd import (
     suits_winograd,
 )
 from singa_like.backends.disk_cache import default_cache
-from singa_like.backends.undisturbed import undisturbed
 from singa_like.compiler.dag import Dag
 from singa_like.compiler.fusion import fuse_loops
-from singa_like.compiler.lowering import Lowering, Rule, input_placement
+from singa_like.compiler.lowering import Lowering, Rule
 from singa_like.compiler.memory import plan_overwrites
 from singa_like.compiler.passes import optimize
 from singa_like.compiler.rematerialise import rematerialise
 from singa_like.compiler.repetition import Repetition, lower_scan
-from singa_like.compiler.stages import NestStage, Placement, Stage
+from singa_like.compiler.stages import NestStage, Placement, Program, Stage
 from singa_like.ir.graph import Graph, Node, Op, placeholder
 from singa_like.ir.index import axes, flatten
 from singa_like.ir.kernel import Body, Buffer, Nest, Store
-from singa_like.ir.types import Shape
 from singa_like.ops.composite import decompose
 from singa_like.ops.convolution import conv, conv_filter_gradient
 from singa_like.ops.linalg import contract
@@ -58,25 +56,26 @@ class Compiler:
         }
         self._rules[scan] = functools.partial(lower_scan, self._optimize, self._rules)
 
-    @undisturbed()
-    def compile(
+    def lower(
         self,
         graph: Graph,
-        input_strides: Sequence[Shape],
+        inputs: Sequence[Placement],
         replaced: Mapping[int, int],
-        *,
-        sequential: bool = False,
-    ) -> Plan:
-        inputs = list(map(input_placement, (node.type for node in graph.inputs), input_strides))
-        lowered = Lowering(self._optimize(graph), inputs, replaced, self._rules)
-        external = {placement.buffer for placement in (*lowered.inputs, *lowered.outputs)}
-        outputs = {placement.buffer for placement in lowered.outputs}
-        stages = fuse_loops(rematerialise(lowered.stages, external), outputs)
+        steady: Iterable[int],
+    ) -> Program:
+        simple = self._optimize(graph)
+        return Lowering(
+            simple, inputs, replaced, self._rules, [simple.inputs[n] for n in steady]
+        ).program()
+
+    def plan(self, program: Program, *, sequential: bool) -> Plan:
+        outputs, external = {placement.buffer for placement in program.outputs}, program.external
+        stages = fuse_loops(rematerialise(program.stages, external), outputs)
         dag = Dag(stages)
-        overwrites = plan_overwrites(stages, dag, lowered.replacements())
+        overwrites = plan_overwrites(stages, dag, program.replacements)
         steps = self._steps(stages, dag, external, overwrites, sequential=sequential)
-        shapes_vary = self.jit.variants.has_seen(graph)
-        return link(steps, lowered, overwrites, self.jit, shapes_vary=shapes_vary)
+        shapes_vary = self.jit.variants.has_seen(program.ops)
+        return link(steps, program, overwrites, self.jit, shapes_vary=shapes_vary)
 
     def _optimize(self, graph: Graph) -> Graph:
         return optimize(graph, self._decompose)

@@ -10,10 +10,9 @@ from singa_like.backends.cpu.jit import Function, Jit
 from singa_like.backends.cpu.plan import Allocation, HostStep, Plan, View
 from singa_like.backends.cpu.schedule import Scheduled
 from singa_like.backends.cpu.segment import Address, Segment, can_overwrite
-from singa_like.compiler.lowering import Lowering
 from singa_like.compiler.memory import plan_arena
 from singa_like.compiler.repetition import Repetition
-from singa_like.compiler.stages import Guard, HostCall, Placement, Stage
+from singa_like.compiler.stages import Guard, HostCall, Placement, Program, Stage
 from singa_like.ir.kernel import Buffer
 
 ARENA = 0
@@ -37,7 +36,7 @@ PlanStep: TypeAlias = Kernel | Loop | Stage
 
 def link(
     steps: Sequence[PlanStep],
-    lowered: Lowering,
+    lowered: Program,
     overwrites: Mapping[Buffer, Buffer],
     jit: Jit,
     *,

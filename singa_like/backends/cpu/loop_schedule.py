@@ -12,10 +12,11 @@ from singa_like.backends.cpu.sizes import Size, sized_body, sized_index
 from singa_like.backends.cpu.target import Target
 from singa_like.compiler.loops import simplify_loops, split_loop
 from singa_like.compiler.stages import NestStage
+from singa_like.compiler.steady import stand_in
 from singa_like.ir.graph import Op
 from singa_like.ir.index import AXIS, Index
 from singa_like.ir.kernel import Buffer, Nest, axes_used, stride_along
-from singa_like.ir.types import BOOL, FLOAT32, FLOAT64, DType, ceil_div
+from singa_like.ir.types import BOOL, FLOAT32, FLOAT64, ceil_div
 
 # Leading loops are shared among threads until they have this many turns together.
 _ENOUGH_UNITS = 256
@@ -36,20 +37,15 @@ def schedule_nest(
 ) -> Scheduled:
     """Scheduled with stand-ins for its buffers, so that a model's equal layers share the work."""
     buffers = dict.fromkeys((*stage.reads, *stage.writes))
-    stand_ins = {b: _stand_in(number, b.size, b.dtype) for number, b in enumerate(buffers)}
+    stand_ins = {b: stand_in(number, b.size, b.dtype) for number, b in enumerate(buffers)}
     found = _schedule(stage.nest.renamed(stand_ins), target, may_split_reduction)
-    actual = {stand_in: buffer for buffer, stand_in in stand_ins.items()}
+    actual = {new: buffer for buffer, new in stand_ins.items()}
     actual |= {partial: Buffer(partial.size, partial.dtype) for partial in found.partials}
     scheduled = copy.copy(found)
     scheduled.stage, scheduled.buffers = stage, [actual[buffer] for buffer in found.buffers]
     scheduled.uses = {actual[buffer]: use for buffer, use in found.uses.items()}
     scheduled.partials = {actual[p]: (actual[out], how) for p, (out, how) in found.partials.items()}
     return scheduled
-
-
-@functools.lru_cache(maxsize=4096)
-def _stand_in(number: int, size: int, dtype: DType) -> Buffer:
-    return Buffer(size, dtype)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,6 +1,5 @@
 """A GPU, as a device sees it."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from singa_like.backends.cuda.convolution import channels_last
 from singa_like.backends.cuda.gpu import Gpu
 from singa_like.backends.cuda.plan import Plan, Run
 from singa_like.backends.quiet import quiet
-from singa_like.ir.graph import Graph
 from singa_like.ir.types import INT32, INT64, Array, DType, Shape, dense_strides, is_dense
 
 
@@ -20,7 +18,11 @@ class CudaBackend(Backend):
     def __init__(self, number: int) -> None:
         self.id, self.name = number, f"gpu {number}"
         self.gpu = Gpu(number)
-        self.compiler = Compiler(self.gpu)
+        self._compiler = Compiler(self.gpu)
+
+    @property
+    def compiler(self) -> Compiler:
+        return self._compiler
 
     def array(self, data: Any, shape: Shape, dtype: DType, strides: Shape | None) -> GpuArray:
         strides = strides or tuple(stride * dtype.itemsize for stride in dense_strides(shape))
@@ -58,11 +60,6 @@ class CudaBackend(Backend):
         self.gpu.download(span := np.empty(high - low, np.uint8), low)
         view: Array = np.ndarray(shape, dtype, span, described.ctypes.data - low, strides)
         return self.array(view, shape, dtype, None)
-
-    def compile(
-        self, graph: Graph, strides: Sequence[Shape], replaced: Mapping[int, int], sequential: bool
-    ) -> Plan:
-        return self.compiler.compile(graph, strides, replaced, sequential=sequential)
 
     def run(self, plan: Plan, inputs: list[Any]) -> Run:
         return Run(self.gpu, plan, inputs)

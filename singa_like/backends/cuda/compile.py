@@ -1,7 +1,7 @@
 """The GPU pipeline, from a graph to a plan."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from singa_like.backends.cuda.attention import lower_attention
 from singa_like.backends.cuda.calls import Call, Matmul, Prepare, Routine
@@ -18,15 +18,13 @@ from singa_like.backends.cuda.products import biased_product, lower_product
 from singa_like.backends.cuda.sorting import lower_sort
 from singa_like.backends.cuda.steps import plan_steps
 from singa_like.backends.disk_cache import default_cache
-from singa_like.backends.undisturbed import undisturbed
-from singa_like.compiler.lowering import Lowering, Rule, input_placement
+from singa_like.compiler.lowering import Lowering, Rule
 from singa_like.compiler.passes import optimize
 from singa_like.compiler.rematerialise import rematerialise
 from singa_like.compiler.repetition import lower_scan
-from singa_like.compiler.stages import Placement
+from singa_like.compiler.stages import Placement, Program
 from singa_like.compiler.storage import Policy
 from singa_like.ir.graph import Graph, Node, Op
-from singa_like.ir.types import Shape
 from singa_like.ops.attention import attention, attention_gradient
 from singa_like.ops.linalg import contract
 from singa_like.ops.scan import scan
@@ -52,27 +50,25 @@ class Compiler:
         self._rules |= dict.fromkeys((least, places_of_least), lower_sort)
         self._rules[scan] = functools.partial(lower_scan, _optimize_loop_body, self._rules)
 
-    @undisturbed()
-    def compile(
+    def lower(
         self,
         graph: Graph,
-        input_strides: Sequence[Shape],
+        inputs: Sequence[Placement],
         replaced: Mapping[int, int],
-        *,
-        sequential: bool = False,
-    ) -> Plan:
-        inputs = list(map(input_placement, (node.type for node in graph.inputs), input_strides))
+        steady: Iterable[int],
+    ) -> Program:
         simple = optimize(graph, functools.partial(decompose_for_gpu, dnn=self.prepare))
         # What a library reads must be in memory, and once there it serves backward too.
         calls = [node for node in simple.nodes if node.op in _LIBRARY_RULES]
         needed = [under_views(operand)[-1] for node in calls for operand in node.args]
         policy = Policy(_RECOMPUTE_COST, needed, shares_inputs=True)
-        lowered = Lowering(simple, inputs, replaced, self._rules, policy=policy)
-        external = {placement.buffer for placement in (*lowered.inputs, *lowered.outputs)}
-        stages = rematerialise(lowered.stages, external, self.gpu.total_bytes // 2)
-        steps, overwrites = plan_steps(stages, lowered, self.prepare, sequential=sequential)
-        shapes_vary = self.kernels.variants.has_seen(graph)
-        return link(steps, lowered, overwrites, self.kernels, shapes_vary=shapes_vary)
+        return Lowering(simple, inputs, replaced, self._rules, policy=policy).program()
+
+    def plan(self, program: Program, *, sequential: bool) -> Plan:
+        stages = rematerialise(program.stages, program.external, self.gpu.total_bytes // 2)
+        steps, overwrites = plan_steps(stages, program, self.prepare, sequential=sequential)
+        shapes_vary = self.kernels.variants.has_seen(program.ops)
+        return link(steps, program, overwrites, self.kernels, shapes_vary=shapes_vary)
 
     def _prepare(self, call: Call) -> Routine | None:
         with self.gpu.lock, self.gpu.current():

@@ -18,16 +18,15 @@ from singa_like.backends.cuda.plan import (
 )
 from singa_like.backends.cuda.steps import Generated, Library, Loop, PlanStep
 from singa_like.backends.variants import Pattern, arguments, generalise
-from singa_like.compiler.lowering import Lowering
 from singa_like.compiler.memory import plan_arena
-from singa_like.compiler.stages import Guard, NestStage, Placement, Stage
+from singa_like.compiler.stages import Guard, NestStage, Placement, Program, Stage
 from singa_like.ir.kernel import Buffer
 from singa_like.ir.types import round_up
 
 
 def link(
     steps: Sequence[PlanStep],
-    lowered: Lowering,
+    lowered: Program,
     overwrites: Mapping[Buffer, Buffer],
     kernels: Kernels,
     *,

@@ -16,10 +16,9 @@ from singa_like.backends.cuda.sorting import MergePass
 from singa_like.backends.cuda.source import Code
 from singa_like.compiler.dag import Dag
 from singa_like.compiler.fusion import fuse_loops
-from singa_like.compiler.lowering import Lowering
 from singa_like.compiler.memory import plan_overwrites
 from singa_like.compiler.repetition import Repetition
-from singa_like.compiler.stages import Guard, Placement, Stage
+from singa_like.compiler.stages import Guard, Placement, Program, Stage
 from singa_like.ir.kernel import Buffer
 from singa_like.ir.types import DType, as_dtype
 
@@ -50,12 +49,12 @@ PlanStep: TypeAlias = Generated | Library | Loop | Guard
 
 
 def plan_steps(
-    stages: Sequence[Stage], lowered: Lowering, prepare: Prepare, *, sequential: bool
+    stages: Sequence[Stage], lowered: Program, prepare: Prepare, *, sequential: bool
 ) -> tuple[list[PlanStep], dict[Buffer, Buffer]]:
     """Also gives the outputs that may be written over inputs. The guards come together."""
     outputs = {placement.buffer for placement in lowered.outputs}
     planner = _Planner(stages, outputs, lambda _: PACK_BYTES, prepare)
-    overwrites = plan_overwrites(planner.stages, planner.dag, lowered.replacements())
+    overwrites = plan_overwrites(planner.stages, planner.dag, lowered.replacements)
     steps = planner.steps(overwrites, sequential=sequential)
     guards: list[PlanStep] = [step for step in steps if isinstance(step, Guard)]
     end = steps.index(guards[-1]) if guards else 0

@@ -1,0 +1,85 @@
+"""A traced graph that is run again and again, with new values for only its first inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, MutableMapping, Sequence
+from dataclasses import dataclass
+
+from singa_like.backends.base import CheckFailedError, Plan, Stored
+from singa_like.backends.undisturbed import undisturbed
+from singa_like.compiler.stages import Program
+from singa_like.compiler.steady import Split
+from singa_like.device.device import Device
+from singa_like.device.eager import numpy_runner
+from singa_like.device.trace import Traced
+from singa_like.ir.graph import Graph
+
+
+@dataclass(eq=False)
+class _Same:
+    """Equal for one and the same array, which it keeps alive."""
+
+    array: Stored
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.array is self.array
+
+    def __hash__(self) -> int:
+        return id(self.array)
+
+
+class Frozen:
+    """What depends only on the other inputs is computed once, and `shared` with other graphs.
+
+    The arguments of each call must lie in memory as those of the trace did.
+    """
+
+    def __init__(
+        self,
+        traced: Traced,
+        arguments: int,
+        device: Device,
+        shared: MutableMapping[Hashable, Stored],
+    ) -> None:
+        graph, arrays, self._errors = traced
+        self._device, self._count = device, len(graph.outputs)
+        self._fixed = arrays[arguments:]
+        with undisturbed():
+            with_checks = Graph(graph.inputs, [*graph.outputs, *graph.checks])
+            self._runner = numpy_runner(with_checks, device)
+            if self._runner is None:
+                program = device.lower(graph, arrays, {}, range(arguments, len(arrays)))
+                self._plan = self._without_steady_work(program, arguments, shared)
+
+    def __call__(self, arguments: Sequence[Stored]) -> Sequence[Stored]:
+        inputs = [*arguments, *self._fixed]
+        if self._runner is None:
+            try:
+                return self._run(self._plan, inputs)
+            except CheckFailedError as failed:
+                raise self._errors[failed.number](failed.fault) from None
+        results = self._runner(inputs)
+        for error, fault in zip(self._errors, results[self._count :], strict=True):
+            if found := int(self._device.read(fault)):
+                raise error(found)
+        return results[: self._count]
+
+    def _without_steady_work(
+        self, program: Program, arguments: int, shared: MutableMapping[Hashable, Stored]
+    ) -> Plan:
+        values = dict(zip((p.buffer for p in program.inputs[arguments:]), self._fixed, strict=True))
+        split = Split(program, {buffer: _Same(array) for buffer, array in values.items()})
+        for buffer in split.prepared:
+            if (found := shared.get(split.identities[buffer])) is not None:
+                values[buffer] = found
+        if missing := [buffer for buffer in split.prepared if buffer not in values]:
+            made = self._run(self._device.plan(split.preparing(missing)), list(self._fixed))
+            for buffer, array in zip(missing, made, strict=True):
+                values[buffer] = shared[split.identities[buffer]] = array
+        self._fixed = [values[placement.buffer] for placement in split.repeated.inputs[arguments:]]
+        return self._device.plan(split.repeated)
+
+    def _run(self, plan: Plan, inputs: list[Stored]) -> Sequence[Stored]:
+        run = self._device.backend.run(plan, inputs)
+        self._device.launch(plan, run)
+        return run.outputs
