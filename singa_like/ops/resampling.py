@@ -66,10 +66,10 @@ def resizing_taps(
         taps = Taps(sources, np.stack([1 - (places - below), places - below], 1).astype(dtype))
     else:
         taps = Taps(below[:, None], np.ones((new, 1), dtype))
-    return (*taps, *_transposed(taps, old))
+    return (*taps, *transposed_taps(taps, old))
 
 
-def _transposed(taps: Taps, old: int) -> Taps:
+def transposed_taps(taps: Taps, old: int) -> Taps:
     readers, columns = np.nonzero(taps.weights)
     order = np.argsort(taps.sources[readers, columns], kind="stable")
     readers, columns = readers[order], columns[order]
