@@ -13,6 +13,7 @@ from singa_like.device import Device
 from singa_like.device.device import cpu
 from singa_like.device.scope import scoped
 from singa_like.sonnx.program import Program, Step
+from singa_like.sonnx.registry import Translator
 from singa_like.sonnx.values import Value, as_known, as_tensor, is_known
 
 _ERRORS_OF_A_NODE = (IndexError, NotImplementedError, TypeError, ValueError)
@@ -60,11 +61,22 @@ def run_step(step: Step, values: MutableMapping[str, Value], device: Device) -> 
 def _results(
     step: Step, inputs: list[Value], values: Mapping[str, Value], device: Device
 ) -> Sequence[Value]:
-    translator = step.translator
-    if translator is None:
-        body = _body(step, inputs)
-        absent = [None] * (len(body.inputs) - len(inputs))
-        return Subgraph(body, {}, device)(*inputs, *absent)
+    if step.translator is not None:
+        results = _translated(step, step.translator, inputs, values, device)
+        if not (results and results[0] is NotImplemented):
+            return results
+    body = _body(step, inputs)
+    absent = [None] * (len(body.inputs) - len(inputs))
+    return Subgraph(body, {}, device)(*inputs, *absent)
+
+
+def _translated(
+    step: Step,
+    translator: Translator,
+    inputs: list[Value],
+    values: Mapping[str, Value],
+    device: Device,
+) -> Sequence[Any]:
     if translator.kind == "raw":
         options = {
             name: Subgraph(option, values, device) if isinstance(option, Program) else option

@@ -9,6 +9,8 @@ array counts as known before the model runs. These parameters are filled in if i
 |---|---|
 | `outputs` | For each output of the node, whether it has a name. One that has none may be None. |
 | `version` | The opset in which the node's schema was last changed |
+
+The translator of a function operator may give NotImplemented, to use onnx's body for that case.
 """
 
 import inspect
