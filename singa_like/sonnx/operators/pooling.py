@@ -42,7 +42,15 @@ def _winners(x: Tensor, largest: Tensor, window: Window, column_major: int) -> T
     return indices
 
 
-@operator("AveragePool")
+def _disputed_average(
+    dilations: Shape = (), ceil_mode: int = 0, count_include_pad: int = 0, **_: Any
+) -> str | None:
+    """onnx's tests then count the taps that hang over the end, and onnxruntime does not."""
+    is_disputed = max(dilations, default=1) > 1 and ceil_mode and count_include_pad
+    return "dilations, ceil_mode and count_include_pad together" if is_disputed else None
+
+
+@operator("AveragePool", refusal=_disputed_average)
 def average_pool(
     x: Tensor, count_include_pad: int = 0, ceil_mode: int = 0, **geometry: Any
 ) -> Tensor:

@@ -1,0 +1,150 @@
+"""Linear quantisation, and the products of quantised tensors."""
+
+from typing import Any
+
+import numpy as np
+
+from singa_like import autograd
+from singa_like.ir.types import FLOAT32, FLOAT64, INT32, INT64, DType, as_dtype
+from singa_like.sonnx.operators.convolution import along_channels, conv
+from singa_like.sonnx.registry import operator
+from singa_like.sonnx.values import UnsupportedError, dtype_of
+from singa_like.tensor import Tensor
+from singa_like.tensor.axes import checked_axis
+from singa_like.tensor.promotion import cast, widened
+
+_UINT8 = as_dtype(np.uint8)
+
+
+def unsupported_type(output_dtype: int = 0, precision: int = 0, **_: Any) -> str | None:
+    try:
+        for element_type in filter(None, (output_dtype, precision)):
+            dtype_of(element_type)
+    except UnsupportedError as error:
+        return str(error)
+    return None
+
+
+@operator("QuantizeLinear", refusal=unsupported_type)
+def quantize(
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Tensor:
+    """`saturate` concerns only the 8-bit floats."""
+    working = dtype_of(precision) if precision else scale.dtype
+    working = FLOAT64 if working == INT32 else working
+    steps = cast(x, working) / cast(_spread(scale, x, axis, block_size), working)
+    if zero is None:
+        return _saturated(steps, None, dtype_of(output_dtype) if output_dtype else _UINT8)
+    return _saturated(steps, _spread(zero, x, axis, block_size), zero.dtype)
+
+
+@operator("DequantizeLinear", refusal=unsupported_type)
+def dequantize(
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Tensor:
+    steps = _centred(x, None if zero is None else _spread(zero, x, axis, block_size), FLOAT32)
+    y = steps * widened(_spread(scale, x, axis, block_size))
+    return cast(y, dtype_of(output_dtype) if output_dtype else scale.dtype)
+
+
+@operator("DynamicQuantizeLinear")
+def quantize_dynamically(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    low, high = (autograd.clip(x.min(), max=0), autograd.clip(x.max(), min=0))
+    scale = autograd.where(1, (high - low) / 255, high == low).reshape(())
+    zero = _saturated(-low.reshape(()) / scale, None, _UINT8)
+    return _saturated(x / scale, zero, _UINT8), scale, zero
+
+
+@operator("MatMulInteger")
+def matmul_integer(
+    a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+) -> Tensor:
+    a_zero = None if a_zero is None else _per_row(a_zero)
+    return _whole(_centred(a, a_zero) @ _centred(b, b_zero))
+
+
+@operator("ConvInteger")
+def conv_integer(
+    x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **options: Any
+) -> Tensor:
+    w_zero = None if w_zero is None else w_zero.reshape((-1, *[1] * (w.ndim() - 1)))
+    return _whole(conv(_centred(x, x_zero), _centred(w, w_zero), **options))
+
+
+@operator("QLinearMatMul")
+def quantized_matmul(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    y_scale: Tensor,
+    y_zero: Tensor,
+) -> Tensor:
+    scale = widened(_per_row(a_scale)) * widened(b_scale) / widened(_per_row(y_scale))
+    steps = cast(matmul_integer(a, b, a_zero, b_zero), FLOAT32) * scale
+    return _saturated(steps, _per_row(y_zero), y_zero.dtype)
+
+
+@operator("QLinearConv")
+def quantized_conv(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    y_scale: Tensor,
+    y_zero: Tensor,
+    b: Tensor | None = None,
+    **options: Any,
+) -> Tensor:
+    total = conv_integer(x, w, x_zero, w_zero, **options)
+    total = total if b is None else total + along_channels(b, x.ndim())
+    steps = cast(total, FLOAT32) * along_channels(x_scale * w_scale / y_scale, x.ndim())
+    return _saturated(steps, y_zero, y_zero.dtype)
+
+
+def _spread(values: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
+    """Scales or zero points, to broadcast against `x`."""
+    if values.size() == 1:
+        return values.reshape(())
+    axis = checked_axis("quantisation", x, axis)
+    if not block_size:
+        return values.reshape((x.shape[axis], *[1] * (x.ndim() - axis - 1)))
+    return autograd.slice(values.repeat(block_size, axis), [0], [x.shape[axis]], [axis])
+
+
+def _per_row(values: Tensor) -> Tensor:
+    if values.size() == 1:
+        return values.reshape(())
+    return values.reshape((-1, 1)) if values.ndim() == 1 else values
+
+
+def _centred(x: Tensor, zero: Tensor | None, dtype: DType = FLOAT64) -> Any:
+    """float64 holds every sum of products of bytes exactly, and has fast kernels."""
+    return cast(x, dtype) if zero is None else cast(x, dtype) - cast(zero, dtype)
+
+
+def _whole(total: Tensor) -> Tensor:
+    # A transformed convolution may be a hair off. By way of int64, an overflow wraps.
+    return cast(cast(autograd.rounde(total), INT64), INT32)
+
+
+def _saturated(steps: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
+    whole, limits = autograd.rounde(widened(steps)), np.iinfo(dtype)
+    shifted = whole if zero is None else whole + cast(zero, whole.dtype)
+    return cast(autograd.clip(shifted, limits.min, limits.max), dtype)
