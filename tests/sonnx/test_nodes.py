@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
+from onnx.reference import ReferenceEvaluator
 
 from singa_like import device, sonnx
 
@@ -19,6 +20,9 @@ REFUSED_OPERATORS = {
 REFUSED_TYPES = re.compile(r"(\w+ with )?the type (STRING|COMPLEX\d+|FLOAT[468]E\w+|U?INT[24])")
 TOO_OLD = re.compile(r"the model has opset [1-6],.*")
 DEPENDS_ON_RANDOM_STREAM = re.compile(r"test_(bernoulli.*|training_dropout(_default)?(_mask)?)")
+# These store what LogSoftmax gives. Their graphs cannot, as they round 1 + tiny before the Log.
+STORED_FOR_ANOTHER_GRAPH = re.compile(r"test_logsoftmax_small_log_probability_.*_expanded.*")
+BFLOAT16_RTOL = 2**-6  # As in onnx's own runner.
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # Some cases overflow on purpose while they are being made.
@@ -70,8 +74,17 @@ def assert_agrees(actual, expected, case):
         if expected.dtype.kind in "biu":
             np.testing.assert_array_equal(actual, expected)
         else:
+            rtol = max(case.rtol, BFLOAT16_RTOL) if expected.dtype.name == "bfloat16" else case.rtol
             actual, expected = actual.astype(np.float64), expected.astype(np.float64)
-            np.testing.assert_allclose(actual, expected, case.rtol, case.atol)
+            np.testing.assert_allclose(actual, expected, rtol, case.atol)
+
+
+def expected_of(case, inputs, stored):
+    if not STORED_FOR_ANOTHER_GRAPH.fullmatch(case.name):
+        return stored
+    evaluated = ReferenceEvaluator(case.model).run(None, {"x": inputs[0]})
+    assert not np.allclose(evaluated[0], stored[0], case.rtol, case.atol), "onnx has mended it"
+    return evaluated
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name.removeprefix("test_"))
@@ -83,7 +96,8 @@ def test_node(case):
     else:
         unlisted = []
         for inputs, outputs in case.data_sets:
-            assert_agrees(model.run(as_value([*inputs])), as_value([*outputs]), case)
+            given = as_value([*inputs])
+            assert_agrees(model.run(given), expected_of(case, given, as_value([*outputs])), case)
     assert not unlisted
 
 

@@ -112,7 +112,7 @@ def _unstacked(x: Tensor, axis: int) -> list[Tensor]:
 
 def _stacked(items: Sequence[Value], axis: int, declared: TypeProto) -> Tensor | Array:
     if items:
-        return keeps_known()(lambda *parts: tensor.stack(parts, axis))(*items)  # type: ignore[no-any-return]
+        return keeps_known()(lambda *parts: tensor.stack(parts, axis))(*items)
     if not declared.tensor_type.elem_type:
         raise ValueError("the body never ran, and does not declare the types of its outputs")
     extents = [max(each.dim_value, 0) for each in declared.tensor_type.shape.dim]

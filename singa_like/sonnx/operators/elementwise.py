@@ -1,11 +1,10 @@
 """Arithmetic, comparisons, logic and casts, element by element."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
-from singa_like import autograd, tensor
+from singa_like import autograd
 from singa_like.ir.graph import Op
 from singa_like.ir.types import BOOL, FLOAT64, INT64, UINT64, Array, kind_of
 from singa_like.ops import analytic, elementwise
@@ -131,10 +130,7 @@ def is_nan(x: Tensor) -> Tensor:
 
 @operator("IsInf")
 def is_infinite(x: Tensor, detect_negative: int = 1, detect_positive: int = 1) -> Any:
-    ends = [-math.inf] * bool(detect_negative) + [math.inf] * bool(detect_positive)
-    if not ends:
-        return tensor.zeros(x.shape, x.device, BOOL)
-    return functools.reduce(Tensor.__or__, (x == end for end in ends))
+    return (x == -math.inf) & bool(detect_negative) | (x == math.inf) & bool(detect_positive)
 
 
 @operator("BitShift")
@@ -160,7 +156,7 @@ def cast_to(x: Tensor, to: int, **_: Any) -> Tensor:
 @operator("CastLike", kind="raw")
 def cast_like(x: Tensor | Array, like: Tensor | Array, **_: Any) -> Any:
     """A constant stays known, since only the type of `like` matters."""
-    return keeps_known()(cast)(x, dtype=like.dtype)
+    return keeps_known()(lambda own: cast(own, like.dtype))(x)
 
 
 @operator("BitCast", refusal=refuses_type("to"))
@@ -174,7 +170,7 @@ def bit_cast(x: Tensor, to: int) -> Tensor:
 
 
 @operator("Binarizer", domain="ai.onnx.ml")
-def binarize(x: Tensor, threshold: float = 0) -> Tensor:
+def binarize(x: Tensor, threshold: float = 0) -> Any:
     return cast(x > threshold, x.dtype)
 
 

@@ -10,7 +10,7 @@ from singa_like.ir.types import INT64, Array, Shape
 from singa_like.ops import elementwise
 from singa_like.ops.indexing import set_rows, take
 from singa_like.sonnx.operators.common import along, keeps_known, positions_along
-from singa_like.sonnx.operators.elementwise import divide
+from singa_like.sonnx.operators.elementwise import is_float
 from singa_like.sonnx.operators.reductions import accumulated
 from singa_like.sonnx.registry import operator
 from singa_like.sonnx.values import as_known, as_tensor
@@ -18,6 +18,7 @@ from singa_like.tensor import Tensor
 from singa_like.tensor.axes import checked_axes, checked_axis
 from singa_like.tensor.base import apply
 from singa_like.tensor.bounds import checked_indices
+from singa_like.tensor.promotion import cast, summable, widened
 
 _COMBINATIONS = {"mul": elementwise.mul, "max": elementwise.maximum, "min": elementwise.minimum}
 
@@ -55,7 +56,9 @@ def scatter_elements(
         return autograd.scatter_add(x, indices, updates, axis)
     if reduction == "mean":
         counts = autograd.scatter_add(tensor.ones(x.shape, x.device, INT64), indices, 1, axis)
-        return divide(autograd.scatter_add(x, indices, updates, axis), counts).as_type(x.dtype)
+        wide = widened(x) if is_float(x) else summable(x)
+        sums = autograd.scatter_add(wide, indices, updates, axis)
+        return cast(sums / counts if is_float(x) else sums // cast(counts, sums.dtype), x.dtype)
     if reduction not in _COMBINATIONS:
         raise ValueError(f"there is no reduction {reduction!r}")
     # Once the updates of each place are adjacent and accumulated, the last of them has it all.

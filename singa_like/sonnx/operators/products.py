@@ -1,14 +1,16 @@
 """Products of matrices and tensors, and determinants."""
 
+import math
 from typing import Any
 
 from singa_like import autograd, tensor
 from singa_like.ir.types import FLOAT64
-from singa_like.ops import linalg
+from singa_like.ops import linalg, movement
 from singa_like.sonnx.operators.common import positions_along
 from singa_like.sonnx.operators.elementwise import is_float, register_op
 from singa_like.sonnx.registry import operator
 from singa_like.tensor import Tensor
+from singa_like.tensor.base import apply
 from singa_like.tensor.promotion import cast, widened
 
 register_op("MatMul", linalg.matmul)
@@ -24,6 +26,13 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Any:
+    if A.ndim() != 2 and A.shape and B.ndim() == 2:
+        A = A.transpose((*range(A.ndim() - 2), -1, -2)) if transA and A.ndim() > 1 else A
+        rows, columns = math.prod(A.shape[:-1]), B.shape[0 if transB else 1]
+        shape = (*A.shape[:-1], columns)
+        if C is not None and C.ndim() > 1:
+            C = apply(movement.broadcast, C, shape=shape).reshape((rows, columns))
+        return gemm(A.reshape((rows, A.shape[-1])), B, C, alpha, beta, 0, transB).reshape(shape)
     dtype = A.dtype
     if not is_float(A):
         if float(alpha).is_integer() and float(beta).is_integer():

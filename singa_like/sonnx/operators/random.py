@@ -29,7 +29,7 @@ _register("RandomUniform", Tensor.uniform)
 
 
 @operator("Bernoulli", kind="random", refusal=_REFUSAL)
-def bernoulli(chances: Tensor, dtype: int = 0, seed: float = 0) -> Tensor:
+def bernoulli(chances: Tensor, dtype: int = 0, seed: float = 0) -> Any:
     wide = widened(chances)
     draws = tensor.zeros_like(wide).uniform(0, 1)
     return cast(draws < wide, dtype_of(dtype) if dtype else chances.dtype)

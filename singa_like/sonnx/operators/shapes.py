@@ -43,7 +43,7 @@ def range_(start: Array, limit: Array, delta: Array, **_: Any) -> Array:
     if step == 0:
         raise ValueError("the step is 0")
     if kind_of(start.dtype) != "f":
-        return np.arange(first, end, step, start.dtype)
+        return np.arange(first, end, step, dtype=start.dtype)
     steps: Array = np.arange(math.ceil((end - first) / step)) * step + first
     return steps.astype(start.dtype)
 
@@ -133,10 +133,20 @@ def pad(
     widths = [0] * (2 * x.ndim())
     for number, axis in enumerate(chosen):
         widths[axis :: x.ndim()] = given[number :: len(chosen)]
+    if mode != "constant":
+        return autograd.pad(x, mode, widths)
+    if min(widths, default=0) >= 0:
+        return _framed(x, widths, value)
+    # Cropping comes last, since it may reach into what the other side adds.
+    framed = _framed(x, [max(width, 0) for width in widths], value)
+    return autograd.pad(framed, mode, [min(width, 0) for width in widths])
+
+
+def _framed(x: Tensor, widths: Sequence[int], value: Any) -> Tensor:
     if not isinstance(value, Tensor):
-        return autograd.pad(x, mode, widths, 0 if value is None else value)
-    is_inside = autograd.pad(tensor.ones(x.shape, x.device, BOOL), mode, widths)
-    return autograd.where(autograd.pad(x, mode, widths), value.reshape(()), is_inside)
+        return autograd.pad(x, "constant", widths, 0 if value is None else value)
+    is_inside = autograd.pad(tensor.ones(x.shape, x.device, BOOL), "constant", widths)
+    return autograd.where(autograd.pad(x, "constant", widths), value.reshape(()), is_inside)
 
 
 @operator("Trilu")
