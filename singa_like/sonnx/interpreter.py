@@ -33,7 +33,7 @@ class Subgraph:
         values = ChainMap[str, Value](own, self._outside)  # type: ignore[arg-type]
         for step in program.steps:
             run_step(step, values, self.device)
-        return [values[name] for name in program.outputs]
+        return [values[name] if name else None for name in program.outputs]
 
 
 def steps_for(steps: Sequence[Step], outputs: Sequence[str]) -> list[tuple[Step, list[str]]]:

@@ -115,7 +115,9 @@ class Parser(NamedTuple):
         bound = {**{a.name: a for a in body.attribute_proto}, **bound}
         opsets = {**self.opsets, **_opsets(body.opset_import)}
         inner = self._replace(opsets=opsets, depth=self.depth + 1, bound=bound)
-        return inner._program(body.input, body.output, {}, body.node)
+        # A body need not define the outputs that its node leaves out.
+        outputs = [name and own for own, name in zip(body.output, node.output, strict=False)]
+        return inner._program(body.input, outputs, {}, body.node)
 
     def _program(
         self,
