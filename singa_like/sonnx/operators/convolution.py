@@ -39,6 +39,11 @@ def along_channels(values: Tensor, rank: int) -> Tensor:
     return values.reshape((-1, *[1] * (rank - 2)))
 
 
+def with_bias(y: Tensor, b: Tensor | None) -> Tensor:
+    total: Tensor = y if b is None else y + along_channels(b, y.ndim())
+    return total
+
+
 def filter_window(x: Tensor, w: Tensor, kernel_shape: Shape = (), **geometry: Any) -> Window:
     if kernel_shape not in ((), w.shape[2:]):
         raise ValueError(f"kernel_shape {kernel_shape} does not fit filters of shape {w.shape}")
@@ -83,7 +88,7 @@ def conv_transpose(
     befores, afters = np.transpose(window.padding)
     whole = autograd.conv_transpose(x, w, None, window.stride, 0, 0, window.dilation, group)
     y = autograd.pad(whole, "constant", [0, 0, *-befores, 0, 0, *(extra - afters)])
-    return y if b is None else y + along_channels(b, y.ndim())
+    return with_bias(y, b)
 
 
 def _cuts(totals: Sequence[int], auto_pad: str) -> tuple[tuple[int, int], ...]:

@@ -107,7 +107,8 @@ def _from_axis(
 @operator("LpNormalization")
 def lp_normalization(x: Tensor, axis: int, p: int) -> Tensor:
     length = widened(x).norm(p, axis, keepdims=True)
-    return cast(x / autograd.where(1, length, length == 0), x.dtype)
+    unit: Tensor = x / autograd.where(1, length, length == 0)
+    return cast(unit, x.dtype)
 
 
 @operator("LRN")
@@ -116,7 +117,8 @@ def local_response_norm(x: Tensor, size: int, alpha: float, beta: float, bias: f
     pads[1], pads[x.ndim() + 1] = (size - 1) // 2, size // 2
     squares = autograd.pad(widened(x) ** 2, "constant", pads)
     total = autograd.sum(*(squares[:, first : first + channels] for first in range(size)))
-    return cast(x / (bias + alpha / size * total) ** beta, x.dtype)
+    y: Tensor = x / (bias + alpha / size * total) ** beta
+    return cast(y, x.dtype)
 
 
 @operator("Dropout", static="training_mode", kind="random")

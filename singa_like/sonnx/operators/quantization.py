@@ -6,9 +6,10 @@ import numpy as np
 
 from singa_like import autograd
 from singa_like.ir.types import FLOAT32, FLOAT64, INT32, INT64, DType, as_dtype
-from singa_like.sonnx.operators.convolution import along_channels, conv
+from singa_like.sonnx.operators.common import refuses_type
+from singa_like.sonnx.operators.convolution import along_channels, conv, with_bias
 from singa_like.sonnx.registry import operator
-from singa_like.sonnx.values import UnsupportedError, dtype_of
+from singa_like.sonnx.values import dtype_of
 from singa_like.tensor import Tensor
 from singa_like.tensor.axes import checked_axis
 from singa_like.tensor.promotion import cast, widened
@@ -16,16 +17,11 @@ from singa_like.tensor.promotion import cast, widened
 _UINT8 = as_dtype(np.uint8)
 
 
-def unsupported_type(output_dtype: int = 0, precision: int = 0, **_: Any) -> str | None:
-    try:
-        for element_type in filter(None, (output_dtype, precision)):
-            dtype_of(element_type)
-    except UnsupportedError as error:
-        return str(error)
-    return None
+def _refusal(output_dtype: int = 0, **_: Any) -> str | None:
+    return refuses_type("to")(to=output_dtype) if output_dtype else None
 
 
-@operator("QuantizeLinear", refusal=unsupported_type)
+@operator("QuantizeLinear", refusal=_refusal)
 def quantize(
     x: Tensor,
     scale: Tensor,
@@ -45,7 +41,7 @@ def quantize(
     return _saturated(steps, _spread(zero, x, axis, block_size), zero.dtype)
 
 
-@operator("DequantizeLinear", refusal=unsupported_type)
+@operator("DequantizeLinear", refusal=_refusal)
 def dequantize(
     x: Tensor,
     scale: Tensor,
@@ -55,7 +51,7 @@ def dequantize(
     output_dtype: int = 0,
 ) -> Tensor:
     steps = _centred(x, None if zero is None else _spread(zero, x, axis, block_size), FLOAT32)
-    y = steps * widened(_spread(scale, x, axis, block_size))
+    y: Tensor = steps * widened(_spread(scale, x, axis, block_size))
     return cast(y, dtype_of(output_dtype) if output_dtype else scale.dtype)
 
 
@@ -112,8 +108,7 @@ def quantized_conv(
     b: Tensor | None = None,
     **options: Any,
 ) -> Tensor:
-    total = conv_integer(x, w, x_zero, w_zero, **options)
-    total = total if b is None else total + along_channels(b, x.ndim())
+    total = with_bias(conv_integer(x, w, x_zero, w_zero, **options), b)
     steps = cast(total, FLOAT32) * along_channels(x_scale * w_scale / y_scale, x.ndim())
     return _saturated(steps, y_zero, y_zero.dtype)
 
@@ -147,4 +142,5 @@ def _whole(total: Tensor) -> Tensor:
 def _saturated(steps: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
     whole, limits = autograd.rounde(widened(steps)), np.iinfo(dtype)
     shifted = whole if zero is None else whole + cast(zero, whole.dtype)
-    return cast(autograd.clip(shifted, limits.min, limits.max), dtype)
+    clipped: Tensor = autograd.clip(shifted, limits.min, limits.max)
+    return cast(clipped, dtype)

@@ -10,7 +10,7 @@ import numpy as np
 
 from singa_like import autograd, tensor
 from singa_like.ir.types import INT64, Shape
-from singa_like.sonnx.operators.convolution import along_channels, filter_window
+from singa_like.sonnx.operators.convolution import filter_window, with_bias
 from singa_like.sonnx.operators.resizing import cubic_weights
 from singa_like.sonnx.registry import operator
 from singa_like.tensor import Tensor
@@ -23,7 +23,7 @@ _GRID_MODES = ("nearest", "linear", "bilinear", "cubic", "bicubic")
 class _Tap(NamedTuple):
     """Positions along one axis, all inside the image, and their weights."""
 
-    index: Tensor
+    position: Tensor
     weight: Tensor
 
 
@@ -63,7 +63,7 @@ def _terms(x: Tensor, images: Tensor, axes: Sequence[Sequence[_Tap]]) -> Iterato
     for corner in itertools.product(*axes):
         row = images
         for extent, tap in zip(x.shape[2:], corner, strict=True):
-            row = row * extent + tap.index
+            row = row * extent + tap.position
         weight = functools.reduce(autograd.mul, (tap.weight for tap in corner))
         yield autograd.embedding(row, pixels) * autograd.unsqueeze(weight)
 
@@ -121,7 +121,7 @@ def deform_conv(
         samples = samples * mask.reshape((count, taps, -1, 1))
     columns = _channels_first(samples).reshape((len(x), group, -1, math.prod(positions)))
     y = (w.reshape((group, len(w) // group, -1)) @ columns).reshape((len(x), len(w), *positions))
-    return cast(y if b is None else y + along_channels(b, y.ndim()), x.dtype)
+    return cast(with_bias(y, b), x.dtype)
 
 
 @operator("RoiAlign")
