@@ -80,3 +80,25 @@ def test_a_sequence_can_be_read_while_it_is_filled(graph):
     assert out.numpy()[:, 0].tolist() == [2**step for step in range(20)]
     assert gradient.numpy().tolist() == [2**20 - 1] * 30
     assert not np.any([view.numpy() for view in views])
+
+
+def test_kernels_link_when_free_addresses_lie_far_apart():
+    script = """if True:
+        import mmap
+        import llvmlite.binding as llvm
+        from singa_like import device, tensor
+
+        link, kept = llvm.JITLibraryBuilder.link, []
+
+        def with_one_free_page_far_from_the_rest(*arguments):
+            kept.extend(mmap.mmap(-1, mmap.PAGESIZE) for _ in range(3000))
+            kept.append(mmap.mmap(-1, 1 << 36, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, 0))
+            kept.extend(mmap.mmap(-1, mmap.PAGESIZE) for _ in range(3000))
+            kept[-6001].close()
+            return link(*arguments)
+
+        llvm.JITLibraryBuilder.link = with_one_free_page_far_from_the_rest
+        device.get_default_device().EnableGraph(True)
+        print(round(float(tensor.exp(tensor.ones((1000,)) * 0.3).sum())))
+    """
+    assert run_python("-c", script).stdout == "1350\n"

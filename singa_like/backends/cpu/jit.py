@@ -33,7 +33,8 @@ class Jit:
         self._machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
             target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
         )
-        self._linker = llvm.create_lljit_compiler(self._machine)
+        # The other linker maps a kernel's sections apart, and aborts if that is by over 2 GB.
+        self._linker = llvm.create_lljit_compiler(self._machine, use_jit_link=True)
         self._names = itertools.count()
         self.variants = Variants[Any]()
 
