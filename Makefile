@@ -6,7 +6,7 @@ FORMATTED := $(NATIVE) $(wildcard native/cuda/*.cuh tests/cuda/simulator/*.c*)
 CLANG_FORMAT := $(BIN)/clang-format --style=file:tools/code-format/clang-format.yaml
 PYTHON_HEADERS = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('include'))")
 
-.PHONY: demo test lint format bench gpu-check test-simulated check-install clean
+.PHONY: demo test lint format bench zoo gpu-check test-simulated check-install clean
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/mnist.py
@@ -40,6 +40,9 @@ format: $(VENV)/has-dev
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+zoo: $(VENV)/has-zoo
+	$(BIN)/python -m tests.zoo $(ARGS)
 
 check-install: $(VENV)/has-dev
 	tools/check-install.sh $(BIN)/python

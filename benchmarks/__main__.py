@@ -4,14 +4,14 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks import families, overheads, report, training
+from benchmarks import families, inference, onnx_models, overheads, report, training
 from benchmarks.op_cases import FAMILIES
 from benchmarks.unseen import UNSEEN
 from benchmarks.worker import WORKLOADS
 from benchmarks.workloads import MAIN
 
 GROUPS = {"main": list(MAIN), "unseen": list(UNSEEN), "lstm": ["lstm"]}
-OTHERS = ("ops", "memory", "lengths", "small", "import")
+OTHERS = ("ops", "memory", "lengths", "small", "import", "onnx")
 
 
 def score_training(card: report.Scorecard, results: dict[str, training.Result]) -> None:
@@ -49,6 +49,18 @@ def score_families(card: report.Scorecard, rounds: int, *, each_op: bool) -> Non
     for mode, target in (("graph", 1.0), ("eager", 0.5)):
         lowest = min(families.speedup(timings, mode) for timings in results.values())
         card.at_least(f"PyTorch ÷ {mode} mode, lowest family of operations", lowest, target)
+
+
+def score_inference(card: report.Scorecard, rounds: int) -> None:
+    groups = {"ONNX models": onnx_models.MAIN, "other ONNX models": onnx_models.OTHERS}
+    results = {name: inference.measure(name, rounds) for each in groups.values() for name in each}
+    report.print_inference(results)
+    for title, names in groups.items():
+        pairs = [pair for name in names for pair in results[name].seconds.values()]
+        card.speedups(
+            f"onnxruntime ÷ sonnx, {title}", [peer / ours for ours, peer in pairs], 1.3, 1
+        )
+    card.at_most("ResNet-50's prepare and first run, s", results["resnet50"].first_run[0], 5)
 
 
 def score_others(card: report.Scorecard, parts: list[str], rounds: int) -> None:
@@ -95,6 +107,8 @@ def main() -> None:
     if "ops" in parts:
         score_families(card, min(options.rounds, 3), each_op=options.each_op)
     score_others(card, parts, options.rounds)
+    if "onnx" in parts:
+        score_inference(card, options.rounds)
     card.print()
     if options.chart:
         report.draw_chart(results, options.chart)

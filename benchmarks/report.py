@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from statistics import geometric_mean
 
+from benchmarks import inference
 from benchmarks.families import SETTINGS, Timing, speedup
 from benchmarks.training import Result
 
@@ -25,6 +26,18 @@ def figure(value: float | None, scale: float = 1) -> str:
         if value * scale < 999.5
         else f"{value * scale:.0f}"
     )
+
+
+def print_inference(results: Mapping[str, inference.Result]) -> None:
+    heading = [x for n in inference.BATCHES for x in (f"batch {n}, ms", "onnxruntime", "ratio")]
+    rows = []
+    for name, result in results.items():
+        rows.append([name])
+        for ours, peer in result.seconds.values():
+            rows[-1] += [figure(ours, 1e3), figure(peer, 1e3), f"{peer / ours:.2f}"]
+        rows[-1] += [*map(figure, result.first_run), *(figure(n, 1e-6) for n in result.rss)]
+    starts = ["first run, s", "onnxruntime", "peak RSS, MB", "onnxruntime"]
+    print_table(["", *heading, *starts], rows)
 
 
 def print_training(results: Mapping[str, Result]) -> None:

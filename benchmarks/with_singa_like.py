@@ -67,6 +67,12 @@ def training_step(workload: Workload, variant: str):
     return lambda x, y: float(model(tensor.from_numpy(x), tensor.from_numpy(y)))
 
 
+def onnx_model(path: str):
+    from singa_like import sonnx  # noqa: PLC0415
+
+    return sonnx.prepare(path).run
+
+
 def peak_tensor_bytes():
     return device.get_default_device().stats()["peak_bytes"]
 

@@ -9,6 +9,7 @@ import json
 import resource
 import sys
 import time
+from functools import partial
 
 import numpy as np
 
@@ -66,6 +67,18 @@ def varied_lengths(framework, variant, name):
     reply(seconds=time.perf_counter() - start, losses=losses[:10])
 
 
+def infer(framework, name, path):
+    from benchmarks.onnx_models import inputs  # noqa: PLC0415
+
+    first, start = inputs(name, 1), time.perf_counter()
+    run = framework.onnx_model(path)
+    run(first)
+    reply(seconds=time.perf_counter() - start)
+    for line in sys.stdin:
+        batch = inputs(name, json.loads(line))
+        reply(sample=run(batch)[0].ravel()[-4096:].tolist(), times=timed_round(partial(run, batch)))
+
+
 def small_ops(framework, variant):
     cases, repeats = framework.small_ops(), 200
 
@@ -99,5 +112,7 @@ def single_ops(framework, variant):
 
 if __name__ == "__main__":
     job, framework_name, *options = sys.argv[1:]
-    jobs = {f.__name__: f for f in (train, tensor_memory, varied_lengths, small_ops, single_ops)}
-    jobs[job](importlib.import_module(f"benchmarks.with_{framework_name}"), *options)
+    jobs = (train, tensor_memory, varied_lengths, infer, small_ops, single_ops)
+    {f.__name__: f for f in jobs}[job](
+        importlib.import_module(f"benchmarks.with_{framework_name}"), *options
+    )

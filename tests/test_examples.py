@@ -148,3 +148,10 @@ def test_an_unusable_text_is_explained(tmp_path, data, message):
     path.write_bytes(data)
     with pytest.raises(ValueError, match=f"verse.txt {message}"):
         function("characters.py", "read")(path, 10)
+
+
+def test_an_exported_model_is_fine_tuned_and_exported_again(tmp_path):
+    source, target = tmp_path / "lenet.onnx", tmp_path / "tuned.onnx"
+    trained, exported = figures(":", output("onnx_export.py", source, "--epochs", 1))
+    assert trained == exported > 0.85
+    assert figures("onnx:", output("onnx_finetune.py", source, target, "--epochs", 1))[0] > 0.9

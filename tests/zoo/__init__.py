@@ -1,0 +1,1 @@
+"""Real model families, exported by PyTorch and run beside onnxruntime. `make zoo` runs this."""
