@@ -14,14 +14,15 @@ from singa_like import device, sonnx
 REFUSED_OPERATORS = {
     *("ImageDecoder", "RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"),
     "TfIdfVectorizer",
+    "AveragePool with dilations, ceil_mode and count_include_pad together",
+    "DequantizePacked with the format 'gguf:q2_k'",
     *(f"ai.onnx.ml.{name}" for name in ("LabelEncoder", "TreeEnsemble")),
-    *(f"ai.onnx.preview.training.{name}" for name in ("Adagrad", "Adam", "Momentum")),
 }
 REFUSED_TYPES = re.compile(r"(\w+ with )?the type (STRING|COMPLEX\d+|FLOAT[468]E\w+|U?INT[24])")
 TOO_OLD = re.compile(r"the model has opset [1-6],.*")
 DEPENDS_ON_RANDOM_STREAM = re.compile(r"test_(bernoulli.*|training_dropout(_default)?(_mask)?)")
 # These store what LogSoftmax gives. Their graphs cannot, as they round 1 + tiny before the Log.
-STORED_FOR_ANOTHER_GRAPH = re.compile(r"test_logsoftmax_small_log_probability_.*_expanded.*")
+STORED_FOR_ANOTHER_GRAPH = re.compile(r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?")
 BFLOAT16_RTOL = 2**-6  # As in onnx's own runner.
 
 with warnings.catch_warnings():
