@@ -8,6 +8,7 @@ import pytest
 
 from singa_like import autograd, tensor
 from singa_like.backends.cpu import compile as pipeline
+from tests.support import run_python
 
 pytestmark = pytest.mark.one_device
 
