@@ -77,7 +77,7 @@ def conv_transpose(
         window = window._replace(padding=_cuts(surplus.clip(0).tolist(), auto_pad))
         extra += (-surplus).clip(0)
     if (extra < np.maximum(window.stride, window.dilation)).all():
-        operands = (x, w) if b is None else (x, w, b)
+        operands: Sequence[Tensor] = (x, w) if b is None else (x, w, b)
         return apply(
             convolution.conv_transpose,
             *operands,
