@@ -26,6 +26,8 @@ class Scope:
         """The ids of parameters that no gradient is recorded for."""
         self.segment: Any = None
         """The `autograd.checkpoint` that is running its function."""
+        self.keeps_origins = False
+        """Whether it is in `sonnx.recording()`."""
         self.precision: str | None = None
         """Of float32 matrix products, if it is not their own."""
         self.training: bool | None = None

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar
+from weakref import ref
 
 from singa_like.backends.base import Stored, element_strides
 from singa_like.compiler.precision import in_precision
@@ -18,17 +19,26 @@ from singa_like.ir.types import FLOAT32, Array, DType, Shape, TensorType, is_den
 _serials = itertools.count()
 _new = object.__new__
 
+Note: TypeAlias = "tuple[Any, ref[TensorBase]]"
+"""For export: where an operand came from, and its Tensor. The first is the value if that was given,
+and otherwise a weak reference to it, or its history."""
+
+origin_keepers: list[Callable[[Signature, Sequence[TensorBase], list[Value]], None]] = []
+"""One for each open `sonnx.recording()` of any thread. This is quicker to test than the scope."""
+
 
 class Creator:
     """An entry of the tape: how one Tensor was made, with just the values its gradient needs."""
 
-    __slots__ = ("name", "parents", "pullback", "saved", "serial")
+    __slots__ = ("name", "others", "parents", "pullback", "saved", "serial")
 
     name: str
     pullback: Pullback
     saved: Sequence[Value] | None
     parents: list[Creator | TensorBase]
     """For each of the pullback's targets, its creator, or the Tensor itself if it has none."""
+    others: tuple[Note, ...]
+    """The operands that need no gradient."""
     serial: int
 
     def __repr__(self) -> str:
@@ -68,6 +78,8 @@ class TensorBase:
     _is_parameter = False
     """Stays set when a parameter is frozen, so that its layer still lists it."""
     _is_filter = False
+    _is_given = False
+    """Whether the value is a weight or data from outside, and not what an op made of Tensors."""
 
     @property
     def shape(self) -> Shape:
@@ -88,7 +100,9 @@ class TensorBase:
 
     def _from_array(self, array: Stored) -> Self:
         """A Tensor on the same device that owns `array`."""
-        return self._wrap(array, TensorType(array.shape, array.dtype), self.device)
+        tensor = self._wrap(array, TensorType(array.shape, array.dtype), self.device)
+        tensor._is_given = True
+        return tensor
 
     def _read(self) -> Array:
         """The value, which the caller must not change."""
@@ -100,6 +114,7 @@ class TensorBase:
 
     def _assign(self, value: Value) -> None:
         """Take a new value of the same type, as part of its flush's transaction."""
+        self._is_given = self._is_parameter
         if type(value) is Pending and (recording := value.recording) is not None:
             recording.update([self], [value])
             return
@@ -163,7 +178,7 @@ def apply(op: Op, *operands: T, others: list[T] | None = None, **attrs: Any) -> 
     result = first._wrap(results[0], signature.types[0], device)
     if others is not None:
         others += map(first._wrap, results[1:], signature.types[1:], itertools.repeat(device))
-    if tracked:
+    if tracked or origin_keepers:
         values += results
         _note_on_tape(result, signature, operands, values)
     return result
@@ -177,7 +192,7 @@ def apply_to_pair(op: Op, a: T, b: T) -> T:
     values = [a._value, b._value]
     results = device.execute(signature, values)
     result = a._wrap(results[0], signature.types[0], device)
-    if a.requires_grad or b.requires_grad:
+    if a.requires_grad or b.requires_grad or origin_keepers:
         values += results
         _note_on_tape(result, signature, (a, b), values)
     return result
@@ -187,22 +202,29 @@ def _note_on_tape(
     result: TensorBase, signature: Signature, operands: Sequence[TensorBase], values: list[Value]
 ) -> None:
     scope = current.scope
+    if scope.keeps_origins:
+        origin_keepers[0](signature, operands, values)
     if scope.gradients is False:
         return
     constants = None if scope.gradients else scope.constants
     wanted, bit = 0, 1
+    others: tuple[Note, ...] = ()
     for operand in operands:
         if operand.requires_grad and not (
             constants and operand._is_parameter and id(operand) in constants
         ):
             wanted += bit
+        else:
+            others += (
+                (operand._value if operand._is_given else ref(operand._value), ref(operand)),
+            )
         bit += bit
     pullback = signature.pullbacks.get(wanted) or signature.pullback(wanted)
     if pullback is not None:
         result.creator = creator = Creator()
         result.requires_grad = True
         creator.name, creator.pullback, creator.serial = signature.op.name, pullback, next(_serials)
-        creator.saved = pullback.saved(values)
+        creator.saved, creator.others = pullback.saved(values), others
         creator.parents = parents = []
         for number in pullback.targets:
             parents.append(operands[number].creator or operands[number])

@@ -1,6 +1,14 @@
-"""Walks the tape, and lets go of it."""
+"""Walks the tape, and lets go of it. For export, also keeps the history that it leaves out."""
 
-from singa_like.tensor.base import Creator, Custom
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+from weakref import ref
+
+from singa_like.device.recording import Value
+from singa_like.device.scope import scoped
+from singa_like.device.signature import Signature
+from singa_like.tensor.base import Creator, Custom, Note, TensorBase, origin_keepers
 
 
 def entries_behind(last: Creator, oldest: int = -1) -> list[Creator]:
@@ -23,6 +31,51 @@ def entries_behind(last: Creator, oldest: int = -1) -> list[Creator]:
 
 
 def release(entry: Creator) -> None:
-    entry.saved, entry.parents = None, []
+    entry.saved, entry.parents, entry.others = None, [], ()
     if type(entry) is Custom:
         entry.pull = None
+
+
+class Origin(NamedTuple):
+    """A value is result `number` of an op. The results of one call share their `operands`."""
+
+    signature: Signature
+    operands: list[Note]
+    number: int
+
+
+origins: dict[int, tuple[Origin, ref[Value]]] = {}
+"""By the id of a value, for as long as that lives."""
+
+
+@contextmanager
+def keeping_origins() -> Iterator[None]:
+    origin_keepers.append(_keep_origins)
+    try:
+        with scoped(keeps_origins=True):
+            yield
+    finally:
+        origin_keepers.pop()
+
+
+def note_of(x: TensorBase) -> Note:
+    """With the fullest history that `x` has."""
+    if x._is_given:
+        return x._value, ref(x)
+    kept = origins.get(id(x._value))
+    return kept[0] if kept else x.creator or ref(x._value), ref(x)
+
+
+def _keep_origins(
+    signature: Signature, operands: Sequence[TensorBase], values: list[Value]
+) -> None:
+    notes = [*map(note_of, operands)]
+    for number, result in enumerate(values[len(operands) :]):
+        # An op that changes nothing may give back its operand, which keeps its own origin.
+        if not any(result is x._value for x in operands):
+            _keep(result, Origin(signature, notes, number))
+
+
+def _keep(value: Value, origin: Origin) -> None:
+    key, forget = id(value), origins.pop
+    origins[key] = origin, ref(value, lambda _: forget(key, None))

@@ -67,7 +67,9 @@ def scalar(value: float, dtype: DType, beside: T) -> T:
     """A run-time input of the plan, so that a new value needs no new plan."""
     of, limit = _scalar_type(dtype)
     array = quiet.run(np.array, value, dtype) if abs(value) > limit else np.array(value, dtype)
-    return beside._wrap(array, of, beside.device)
+    tensor = beside._wrap(array, of, beside.device)
+    tensor._is_given = True
+    return tensor
 
 
 @functools.cache

@@ -27,6 +27,7 @@ from singa_like.ops import movement, random
 from singa_like.tensor.axes import checked_axes, reshaped
 from singa_like.tensor.backward import find_gradients
 from singa_like.tensor.base import TensorBase, apply
+from singa_like.tensor.history import origins
 from singa_like.tensor.indexing import Selection, repeated
 from singa_like.tensor.promotion import as_array, beside, cast, require_tensor
 from singa_like.tensor.reading import Readable
@@ -73,6 +74,7 @@ class Tensor(RowArithmetic, Reductions, Readable):
             raise TypeError(f"Tensor: only floating-point data has gradients, not {self.dtype}")
         self._value = self.device.array(source, shape, self.dtype)
         self.creator, self.name = creator, name
+        self._is_given = not isinstance(data, TensorBase)
         self.requires_grad = requires_grad or creator is not None
         self.stores_grad = stores_grad
 
@@ -85,7 +87,7 @@ class Tensor(RowArithmetic, Reductions, Readable):
         self._stores_grad = stores
         if stores:
             self._is_parameter, self.requires_grad, self.creator = True, True, None
-            self._is_selection = False
+            self._is_selection, self._is_given = False, True
             Tensor._parameters_made += 1
 
     @property
@@ -136,7 +138,9 @@ class Tensor(RowArithmetic, Reductions, Readable):
 
     def detach(self) -> Tensor:
         """The same value, with no history."""
-        return self._unshared(self._wrap(self._value, self._type, self.device))
+        twin = self._wrap(self._value, self._type, self.device)
+        twin._is_given = self._is_parameter
+        return self._unshared(twin)
 
     def clone(self) -> Tensor:
         """The same value, through which gradients still flow."""
@@ -186,12 +190,16 @@ class Tensor(RowArithmetic, Reductions, Readable):
     def __setitem__(self, key: Any, values: Any) -> None:
         self._refuse_if_selection()
         selection, new = Selection(self, key), cast(beside(values, self), self.dtype)
-        if not self._write_directly(selection, key, new):
+        if self._write_directly(selection, key, new):
+            self._is_given &= self._is_parameter or not isinstance(values, TensorBase)
+        else:
             self._update(lambda: selection.set(new))
 
     def _write_directly(self, selection: Selection[Tensor], key: Any, new: Tensor) -> bool:
         """Where nobody could tell, filling a Tensor piece by piece does not copy it each time."""
         if selection.arrays or new.requires_grad or self.requires_grad or current.scope.segment:
+            return False
+        if current.scope.keeps_origins or id(self._value) in origins:
             return False
         held = [self._value]
         if not isinstance(held[0], np.ndarray) or self.device.defers([new._value]):
@@ -238,7 +246,7 @@ class Tensor(RowArithmetic, Reductions, Readable):
         if t.size() != self.size():
             raise ValueError(f"copy_data: {t._type} does not fill {self._type}")
         source = t.detach().to_device(self.device)
-        return self._fill(reshaped(cast(source, self.dtype), self.shape)._value)
+        return self._fill(reshaped(cast(source, self.dtype), self.shape)._value, is_given=False)
 
     def copy_from(self, source: Tensor | Array) -> Self:
         return (
@@ -289,9 +297,10 @@ class Tensor(RowArithmetic, Reductions, Readable):
         for leaf, gradient in find_gradients(self, dy, retain_graph=retain_graph):
             leaf.grad = gradient if leaf.grad is None else leaf.grad + gradient
 
-    def _fill(self, value: Value) -> Self:
+    def _fill(self, value: Value, *, is_given: bool = True) -> Self:
         self._refuse_if_selection()
         self._assign(value)
+        self._is_given |= is_given
         self._adopt_history(None)
         return self
 
