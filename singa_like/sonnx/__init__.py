@@ -1,7 +1,8 @@
 """ONNX models: running them, training them, and making them from this library's own."""
 
 from singa_like.sonnx.backend import SingaBackend, SingaRep
-from singa_like.sonnx.files import load
+from singa_like.sonnx.exporting import ExportError, export, recording, to_onnx
+from singa_like.sonnx.files import load, save
 from singa_like.sonnx.model import SONNXModel
 from singa_like.sonnx.values import ModelError, UnsupportedError
 
@@ -9,12 +10,17 @@ prepare = SingaBackend.prepare
 run_node = SingaBackend.run_node
 
 __all__ = [
+    "ExportError",
     "ModelError",
     "SONNXModel",
     "SingaBackend",
     "SingaRep",
     "UnsupportedError",
+    "export",
     "load",
     "prepare",
+    "recording",
     "run_node",
+    "save",
+    "to_onnx",
 ]
