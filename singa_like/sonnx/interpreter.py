@@ -85,7 +85,9 @@ def _translated(
         return _as_tuple(translator.function(*inputs, **options))
     folds = translator.kind == "pure" and all(map(is_known, inputs))
     arguments = [
-        as_known(x) if number in translator.static else as_tensor(x, cpu if folds else device)
+        as_known(x)
+        if number in translator.static or (number in translator.if_known and is_known(x))
+        else as_tensor(x, cpu if folds else device)
         for number, x in enumerate(inputs)
     ]
     if not folds:

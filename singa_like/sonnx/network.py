@@ -82,7 +82,7 @@ class Network:
                 values.pop(name, None)
         if unknown := [name for name in outputs if name not in values]:
             raise ValueError(f"the model has no value named {unknown[0]!r}")
-        return [as_tensor(values[name], device) for name in outputs]
+        return [_own(as_tensor(values[name], device)) for name in outputs]
 
     def _own_steps(self, outputs: tuple[str, ...]) -> list[tuple[Step, list[str]]]:
         return steps_for([step for step in self.program.steps if step not in self._folded], outputs)
@@ -104,6 +104,17 @@ def _outline(model: ModelProto) -> ModelProto:
     empty = [TensorProto(name=t.name, data_type=t.data_type, dims=[0]) for t in graph.initializer]
     outline = GraphProto(initializer=empty, **{part: getattr(graph, part) for part in parts})
     return ModelProto(graph=outline, opset_import=model.opset_import, functions=model.functions)
+
+
+def _own(result: Any) -> Any:
+    """An output may be an input, a weight or another output, and must not be the same Tensor."""
+    return (
+        [*map(_own, result)]
+        if isinstance(result, list)
+        else None
+        if result is None
+        else result.clone()
+    )
 
 
 def _is_pure(step: Step) -> bool:

@@ -28,6 +28,7 @@ class Translator(NamedTuple):
     parameters: frozenset[str]
     takes_any_attribute: bool
     static: frozenset[int]
+    if_known: frozenset[int]
     kind: Kind
     refusal: Callable[..., str | None] | None
 
@@ -41,24 +42,25 @@ def operator(
     *,
     domain: str = "",
     static: str = "",
+    if_known: str = "",
     kind: Kind = "pure",
     refusal: Callable[..., str | None] | None = None,
 ) -> Callable[[F], F]:
     """Registers a translator for the opsets from `since` until that of the next one.
 
     `static` names the inputs that decide shapes or act as attributes. They come as NumPy arrays,
-    which costs a flush if they depend on the model's inputs. A "pure" operator whose inputs are all
-    known is folded; a "random" one never is. A "raw" one gets its inputs as they are, arrays if
-    they are known, and its subgraphs as functions of such values. `refusal` takes the attributes,
-    and says what about them is not supported.
+    which costs a flush if they depend on the model's inputs. Those in `if_known` come as arrays
+    only if that costs nothing. A "pure" operator whose inputs are all known is folded; a "random"
+    one never is. A "raw" one gets its inputs as they are, and its subgraphs as functions of such
+    values. `refusal` takes the attributes, and says what about them is not supported.
     """
 
     def register(function: F) -> F:
         parameters = inspect.signature(function).parameters
-        positions = frozenset(list(parameters).index(each) for each in static.split())
+        arrays = [frozenset(map([*parameters].index, each.split())) for each in (static, if_known)]
         takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         new = Translator(
-            function, since, frozenset(parameters), takes_any, positions, kind, refusal
+            function, since, frozenset(parameters), takes_any, arrays[0], arrays[1], kind, refusal
         )
         _translators[domain, name].append(new)
         return function

@@ -1,5 +1,6 @@
 """What flows along a model's edges, and how ONNX's tensors and types become ours."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -7,6 +8,8 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from singa_like.device import Device
+from singa_like.device.device import cpu
+from singa_like.device.scope import scoped
 from singa_like.ir.types import Array, DType, TensorType, as_dtype
 from singa_like.tensor import Tensor, from_numpy
 
@@ -82,3 +85,13 @@ def as_known(value: Any) -> Any:
 
 def is_known(value: Value) -> bool:
     return all(map(is_known, value)) if isinstance(value, list) else not isinstance(value, Tensor)
+
+
+def computed(function: Callable[..., Tensor], inputs: Sequence[Value]) -> Tensor | Array:
+    """`function` of the inputs as Tensors. Its result is known if they all are."""
+    devices = (x.device for x in inputs if isinstance(x, Tensor) and x.device is not cpu)
+    tensors = as_tensor(list(inputs), next(devices, cpu))
+    if not all(map(is_known, inputs)):
+        return function(*tensors)
+    with scoped(buffering=False):
+        return function(*tensors)._read()

@@ -23,6 +23,8 @@ TOO_OLD = re.compile(r"the model has opset [1-6],.*")
 DEPENDS_ON_RANDOM_STREAM = re.compile(r"test_(bernoulli.*|training_dropout(_default)?(_mask)?)")
 # These store what LogSoftmax gives. Their graphs cannot, as they round 1 + tiny before the Log.
 STORED_FOR_ANOTHER_GRAPH = re.compile(r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?")
+# These store float32's rounding noise where the answer is 0, and allow less error than that.
+STORED_WITH_NOISE = re.compile(r"test_dft_inverse(_opset19)?")
 BFLOAT16_RTOL = 2**-6  # As in onnx's own runner.
 
 with warnings.catch_warnings():
@@ -81,6 +83,9 @@ def assert_agrees(actual, expected, case):
 
 
 def expected_of(case, inputs, stored):
+    if STORED_WITH_NOISE.fullmatch(case.name):
+        exact = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
+        return [np.stack([exact.real, exact.imag], -1).astype(np.float32)]
     if not STORED_FOR_ANOTHER_GRAPH.fullmatch(case.name):
         return stored
     evaluated = ReferenceEvaluator(case.model).run(None, {"x": inputs[0]})

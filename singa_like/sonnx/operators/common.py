@@ -1,46 +1,14 @@
 """What several families of operators share."""
 
-import functools
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from singa_like.device import Device
-from singa_like.device.device import cpu
-from singa_like.device.scope import scoped
 from singa_like.ir.types import Shape, as_integers
-from singa_like.sonnx.values import UnsupportedError, as_known, as_tensor, dtype_of, is_known
+from singa_like.sonnx.values import UnsupportedError, as_known, as_tensor, dtype_of
 from singa_like.tensor import Tensor
 from singa_like.tensor.indexing import Selection
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def keeps_known(*positions: int) -> Callable[[F], F]:
-    """Makes a "raw" translator like a "pure" one, but known inputs at `positions` stay arrays."""
-
-    def decorate(function: F) -> Any:
-        @functools.wraps(function)
-        def translator(*inputs: Any, **attributes: Any) -> Any:
-            device = _device_of(inputs)
-            arguments = [
-                x if number in positions and is_known(x) else as_tensor(x, device)
-                for number, x in enumerate(inputs)
-            ]
-            if not all(map(is_known, inputs)):
-                return function(*arguments, **attributes)
-            with scoped(buffering=False, precision=None):
-                return as_known(function(*arguments, **attributes))
-
-        return translator
-
-    return decorate
-
-
-def _device_of(values: Iterable[Any]) -> Device:
-    """A random operator without inputs leaves its result on the CPU, so any other comes first."""
-    return next((x.device for x in values if isinstance(x, Tensor) and x.device is not cpu), cpu)
 
 
 def refuses_type(attribute: str) -> Callable[..., str | None]:

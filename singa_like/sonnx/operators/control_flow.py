@@ -10,9 +10,9 @@ from onnx import TypeProto
 from singa_like import autograd, tensor
 from singa_like.ir.types import INT64, Array
 from singa_like.sonnx.interpreter import Subgraph
-from singa_like.sonnx.operators.common import along, integers, keeps_known
+from singa_like.sonnx.operators.common import along, integers
 from singa_like.sonnx.registry import operator
-from singa_like.sonnx.values import Value, as_known, as_tensor, dtype_of
+from singa_like.sonnx.values import Value, as_known, as_tensor, computed, dtype_of
 from singa_like.tensor import Tensor
 from singa_like.tensor.axes import checked_axis
 
@@ -112,7 +112,7 @@ def _unstacked(x: Tensor, axis: int) -> list[Tensor]:
 
 def _stacked(items: Sequence[Value], axis: int, declared: TypeProto) -> Tensor | Array:
     if items:
-        return keeps_known()(lambda *parts: tensor.stack(parts, axis))(*items)
+        return computed(lambda *parts: tensor.stack(parts, axis), items)
     if not declared.tensor_type.elem_type:
         raise ValueError("the body never ran, and does not declare the types of its outputs")
     extents = [max(each.dim_value, 0) for each in declared.tensor_type.shape.dim]

@@ -8,9 +8,9 @@ from singa_like import autograd
 from singa_like.ir.graph import Op
 from singa_like.ir.types import BOOL, FLOAT64, INT64, UINT64, Array, kind_of
 from singa_like.ops import analytic, elementwise
-from singa_like.sonnx.operators.common import keeps_known, refuses_type
+from singa_like.sonnx.operators.common import refuses_type
 from singa_like.sonnx.registry import operator
-from singa_like.sonnx.values import as_tensor, dtype_of
+from singa_like.sonnx.values import as_tensor, computed, dtype_of
 from singa_like.tensor import Tensor
 from singa_like.tensor.base import apply
 from singa_like.tensor.promotion import binary, cast, power, widened
@@ -101,8 +101,7 @@ def mod(a: Tensor, b: Tensor, fmod: int = 0) -> Any:
     return (a * sign % abs(b)) * sign
 
 
-@operator("Pow", kind="raw")
-@keeps_known(1)
+@operator("Pow", if_known="exponent")
 def raised(x: Tensor, exponent: Tensor | Array) -> Any:
     is_number = (
         not isinstance(exponent, Tensor) and exponent.size == 1 and exponent.ndim <= x.ndim()
@@ -156,7 +155,7 @@ def cast_to(x: Tensor, to: int, **_: Any) -> Tensor:
 @operator("CastLike", kind="raw")
 def cast_like(x: Tensor | Array, like: Tensor | Array, **_: Any) -> Any:
     """A constant stays known, since only the type of `like` matters."""
-    return keeps_known()(lambda own: cast(own, like.dtype))(x)
+    return computed(lambda own: cast(own, like.dtype), [x])
 
 
 @operator("BitCast", refusal=refuses_type("to"))

@@ -9,7 +9,7 @@ from singa_like import autograd, tensor
 from singa_like.ir.types import INT64, Array, Shape
 from singa_like.ops import elementwise
 from singa_like.ops.indexing import set_rows, take
-from singa_like.sonnx.operators.common import along, keeps_known, positions_along
+from singa_like.sonnx.operators.common import along, positions_along
 from singa_like.sonnx.operators.elementwise import is_float
 from singa_like.sonnx.operators.reductions import accumulated
 from singa_like.sonnx.registry import operator
@@ -26,8 +26,7 @@ operator("GatherElements")(autograd.gather_elements)
 operator("NonZero")(autograd.nonzero)
 
 
-@operator("Gather", kind="raw")
-@keeps_known(1)
+@operator("Gather", if_known="indices")
 def gather(x: Tensor, indices: Tensor | Array, axis: int = 0) -> Tensor:
     """One known index makes a slice, which needs no check when the model runs."""
     is_number = isinstance(indices, np.ndarray) and not indices.shape

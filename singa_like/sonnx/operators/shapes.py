@@ -10,7 +10,6 @@ from singa_like import autograd, tensor
 from singa_like.ir.types import BOOL, FLOAT32, INT64, Array, as_shape, kind_of
 from singa_like.sonnx.operators.common import (
     integers,
-    keeps_known,
     positions_along,
     refuses_type,
 )
@@ -122,8 +121,7 @@ def tile(x: Tensor, repeats: Array) -> Tensor:
     return autograd.tile(x, integers(repeats))
 
 
-@operator("Pad", kind="raw", static="pads axes")
-@keeps_known(1, 2, 3)
+@operator("Pad", static="pads axes", if_known="value")
 def pad(
     x: Tensor, pads: Any, value: Any = None, axes: Any = None, mode: str = "constant"
 ) -> Tensor:
