@@ -37,8 +37,8 @@ class Creator:
     saved: Sequence[Value] | None
     parents: list[Creator | TensorBase]
     """For each of the pullback's targets, its creator, or the Tensor itself if it has none."""
-    others: tuple[Note, ...]
-    """The operands that need no gradient."""
+    others: tuple[Any, ...]
+    """The `Note`s of the operands that need no gradient, end to end."""
     serial: int
 
     def __repr__(self) -> str:
@@ -80,6 +80,8 @@ class TensorBase:
     _is_filter = False
     _is_given = False
     """Whether the value is a weight or data from outside, and not what an op made of Tensors."""
+    _weak_self: ref[Any] = ref(set())
+    """Made once, for a given Tensor's `Note`s. It is dead for a number or an array in an op."""
 
     @property
     def shape(self) -> Shape:
@@ -101,7 +103,7 @@ class TensorBase:
     def _from_array(self, array: Stored) -> Self:
         """A Tensor on the same device that owns `array`."""
         tensor = self._wrap(array, TensorType(array.shape, array.dtype), self.device)
-        tensor._is_given = True
+        tensor._is_given = True  # type: ignore[misc]
         return tensor
 
     def _read(self) -> Array:
@@ -114,7 +116,7 @@ class TensorBase:
 
     def _assign(self, value: Value) -> None:
         """Take a new value of the same type, as part of its flush's transaction."""
-        self._is_given = self._is_parameter
+        self._is_given = self._is_parameter  # type: ignore[misc]
         if type(value) is Pending and (recording := value.recording) is not None:
             recording.update([self], [value])
             return
@@ -208,16 +210,16 @@ def _note_on_tape(
         return
     constants = None if scope.gradients else scope.constants
     wanted, bit = 0, 1
-    others: tuple[Note, ...] = ()
+    others: tuple[Any, ...] = ()
     for operand in operands:
         if operand.requires_grad and not (
             constants and operand._is_parameter and id(operand) in constants
         ):
             wanted += bit
+        elif operand._is_given:
+            others += operand._value, operand._weak_self
         else:
-            others += (
-                (operand._value if operand._is_given else ref(operand._value), ref(operand)),
-            )
+            others += ref(operand._value), ref(operand)
         bit += bit
     pullback = signature.pullbacks.get(wanted) or signature.pullback(wanted)
     if pullback is not None:

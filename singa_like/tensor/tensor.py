@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
+from weakref import ref
 
 import numpy as np
 
@@ -34,7 +35,7 @@ from singa_like.tensor.reading import Readable
 from singa_like.tensor.reductions import Reductions
 from singa_like.tensor.rows import RowArithmetic
 
-_UNCOPIED = ("_owner", "_is_selection", "_shared")
+_UNCOPIED = ("_owner", "_is_selection", "_shared", "_is_given", "_weak_self")
 
 
 class Tensor(RowArithmetic, Reductions, Readable):
@@ -74,7 +75,7 @@ class Tensor(RowArithmetic, Reductions, Readable):
             raise TypeError(f"Tensor: only floating-point data has gradients, not {self.dtype}")
         self._value = self.device.array(source, shape, self.dtype)
         self.creator, self.name = creator, name
-        self._is_given = not isinstance(data, TensorBase)
+        self._is_given, self._weak_self = not isinstance(data, TensorBase), ref(self)
         self.requires_grad = requires_grad or creator is not None
         self.stores_grad = stores_grad
 
@@ -87,7 +88,7 @@ class Tensor(RowArithmetic, Reductions, Readable):
         self._stores_grad = stores
         if stores:
             self._is_parameter, self.requires_grad, self.creator = True, True, None
-            self._is_selection, self._is_given = False, True
+            self._is_selection, self._is_given, self._weak_self = False, True, ref(self)
             Tensor._parameters_made += 1
 
     @property
@@ -176,9 +177,17 @@ class Tensor(RowArithmetic, Reductions, Readable):
         return self.transpose()
 
     def __getitem__(self, key: Any) -> Tensor:
-        result = Selection(self, key).get()
+        result = self._selection(key).get()
         result._is_selection = True
         return result
+
+    def _selection(self, key: Any) -> Selection[Tensor]:
+        selection = Selection(self, key)
+        if selection.arrays and any(map(_is_mask, key if isinstance(key, tuple) else (key,))):
+            # Export must not take the positions that were read from a mask for constants.
+            for positions in selection.arrays.values():
+                positions._is_given &= positions._weak_self() is not None
+        return selection
 
     def _refuse_if_selection(self) -> None:
         if self._is_selection:
@@ -189,7 +198,7 @@ class Tensor(RowArithmetic, Reductions, Readable):
 
     def __setitem__(self, key: Any, values: Any) -> None:
         self._refuse_if_selection()
-        selection, new = Selection(self, key), cast(beside(values, self), self.dtype)
+        selection, new = self._selection(key), cast(beside(values, self), self.dtype)
         if self._write_directly(selection, key, new):
             self._is_given &= self._is_parameter or not isinstance(values, TensorBase)
         else:
@@ -300,7 +309,7 @@ class Tensor(RowArithmetic, Reductions, Readable):
     def _fill(self, value: Value, *, is_given: bool = True) -> Self:
         self._refuse_if_selection()
         self._assign(value)
-        self._is_given |= is_given
+        self._is_given, self._weak_self = self._is_given or is_given, ref(self)
         self._adopt_history(None)
         return self
 
@@ -352,6 +361,10 @@ class _Handle(Tensor):
 def random_key(beside: Tensor) -> list[Tensor]:
     """The operands of a random op: the device's seed, and the number of a new draw."""
     return [beside._from_array(array) for array in beside.device.next_draw()]
+
+
+def _is_mask(index: Any) -> bool:
+    return isinstance(index, Tensor) and index._type.kind == "b"
 
 
 def _rebuild(array: Array, requires_grad: bool, device_id: int = -1) -> Tensor:
