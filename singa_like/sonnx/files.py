@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PureWindowsPath
 from typing import Any, BinaryIO, NamedTuple
 
-from google.protobuf.message import DecodeError, EncodeError, Message
+from google.protobuf.message import DecodeError, EncodeError, Message  # type: ignore[import-untyped]
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from singa_like.sonnx.values import ModelError
@@ -148,7 +148,7 @@ def _whole(model: ModelProto) -> bytes | None:
     if sum(map(_size, tensors)) <= _MOST_BYTES:
         with contextlib.suppress(EncodeError, ValueError):
             if len(contents := model.SerializeToString()) <= _MOST_BYTES:
-                return contents
+                return bytes(contents)
     return None
 
 
@@ -161,8 +161,8 @@ def _without_data(model: ModelProto, file: BinaryIO, location: str) -> bytes:
         if len(data := raw.raw_data) < _SMALLEST_EXTERNAL:
             target.CopyFrom(source)
             return
-        target.name, target.data_type = source.name, source.data_type
-        target.dims.extend(source.dims)
+        target.MergeFrom(TensorProto(name=source.name or None, dims=source.dims))
+        target.data_type = source.data_type
         target.data_location = TensorProto.EXTERNAL
         file.write(bytes(-file.tell() % _ALIGNMENT))
         for key, value in {
@@ -175,7 +175,7 @@ def _without_data(model: ModelProto, file: BinaryIO, location: str) -> bytes:
 
     light = ModelProto()
     _copy(model, light, move)
-    return light.SerializeToString()
+    return bytes(light.SerializeToString())
 
 
 def _copy(source: Any, target: Any, copy_tensor: Callable[[Any, Any], None]) -> None:

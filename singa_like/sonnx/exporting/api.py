@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 from onnx import ModelProto
 
+from singa_like.ops.resampling import resample
 from singa_like.sonnx.exporting.axes import Axes, DynamicAxes
 from singa_like.sonnx.exporting.draft import Draft, Wire
 from singa_like.sonnx.exporting.dynamic import for_all_sizes
@@ -40,7 +41,7 @@ def export(
         raise ValueError(
             f"dynamic_axes: there is no input {unknown[0]!r}; they are {[*subject.examples]}"
         )
-    traces = axes.samples() if axes.names else {(): axes.trace(())}
+    traces = axes.samples()
     weights = _weights([first, *traces.values()], subject.weight_names())
     if axes.names:
         ends, shapes = for_all_sizes(axes, traces, weights)
@@ -68,13 +69,14 @@ def recording() -> AbstractContextManager[None]:
     return keeping_origins()
 
 
-def _weights(traces: Iterable[Computation], names: Mapping[int, str]) -> dict[int, Wire]:
-    """The arrays that a layer holds, and any other floats that are the same object in every call."""
-    arrays = [{id(array): array for array in trace.arrays.values()} for trace in traces]
-    lasting = set(arrays[0]).intersection(*arrays)
+def _weights(traces: Sequence[Computation], names: Mapping[int, str]) -> dict[int, Wire]:
+    """The arrays that are the same object in every call, and are floats or held by a layer."""
+    first = traces[0]
+    lasting = set.intersection(*({*map(id, trace.arrays.values())} for trace in traces))
+    # Resizing caches its tables, which are no weights for all that.
+    tables = {x for node in first.graph.nodes if node.op is resample for x in node.args[1:]}
     return {
-        key: Wire(array.shape, array.dtype, names.get(key, "weight"), array)
-        for each in arrays
-        for key, array in each.items()
-        if key in names or (key in lasting and array.dtype.kind in "fV")
+        id(array): Wire(node.shape, node.dtype, names.get(id(array), "weight"), array)
+        for node, array in first.arrays.items()
+        if id(array) in lasting and node not in tables and (id(array) in names or node.kind == "f")
     }

@@ -11,7 +11,7 @@ from singa_like.ops import activation, analytic, random, reduction, statistics
 from singa_like.ops import elementwise as ops
 from singa_like.ops.sorting import argsort
 from singa_like.sonnx.exporting.draft import Draft, ExportError, Wire
-from singa_like.sonnx.exporting.table import Translator, cast, number, translates
+from singa_like.sonnx.exporting.table import Translator, cast, nothing, number, translates
 
 _NAMESAKES = (
     *(ops.add, ops.sub, ops.mul, ops.div, ops.power, ops.less, ops.equal, ops.absolute, ops.sign),
@@ -35,6 +35,8 @@ _REDUCTIONS: dict[Op, str] = {
     reduction.max_: "ReduceMax",
     reduction.min_: "ReduceMin",
 }
+# These give the same bits for uint64 as for int64.
+_WRAPPING = (reduction.sum_, reduction.cumsum)
 
 
 def in_wide_integers(translator: Translator) -> Translator:
@@ -43,7 +45,8 @@ def in_wide_integers(translator: Translator) -> Translator:
     @functools.wraps(translator)
     def widened(draft: Draft, node: Node, *operands: Wire, **attrs: Any) -> Wire | None:
         dtype = node.args[-1].dtype
-        if node.args[-1].kind == "f" or dtype in (INT32, INT64, UINT64):
+        kept = (INT32, INT64) if node.op in _WRAPPING else (INT32, INT64, UINT64)
+        if node.args[-1].kind == "f" or dtype in kept:
             return translator(draft, node, *operands, **attrs)
         wide, conditions = INT32 if dtype.itemsize < 4 else INT64, int(node.op is ops.where)
         others = [cast(draft, x, wide) for x in operands[conditions:]]
@@ -201,13 +204,16 @@ def _arg_extreme(draft: Draft, node: Node, x: Wire, *, axes: Shape) -> Wire | No
 
 @translates(argsort)
 def _argsort(draft: Draft, node: Node, x: Wire, *, axis: int, descending: bool, count: int) -> Wire:
+    if not count:
+        return nothing(draft, node)
     attrs = {"axis": axis, "largest": int(descending)}
     return draft.add("TopK", [_ordered(draft, node, x), [count]], attrs)[1]
 
 
 def _ordered(draft: Draft, node: Node, x: Wire) -> Wire:
     source = node.args[0]
-    return cast(draft, x, INT32) if source.kind != "f" and source.dtype.itemsize < 4 else x
+    is_narrow = source.kind != "f" and source.dtype not in (INT32, INT64, UINT64)
+    return cast(draft, x, INT64) if is_narrow else x
 
 
 @translates(reduction.cumsum)

@@ -20,7 +20,7 @@ _WANTED_SIZES, _FEWEST_SIZES = 5, 2
 _NEARBY = (3, 4, 9, 14, 1, 2, 7, 8, 16, 32, 48, 64)
 _MULTIPLES = (2, 3, 5, 6, 7)
 # Where ops take short cuts and where code tends to branch.
-_SMALL, _LARGE = (1, 2, 3), 1031
+_SMALL, _LARGE = range(1, 9), (1031, 1536)
 
 
 class Axes:
@@ -39,7 +39,7 @@ class Axes:
                     self.places[name][axis], size = label, subject.examples[name].shape[axis]
                     if sizes.setdefault(label, size) != size:
                         raise ValueError(
-                            f"dynamic_axes: {label!r} is both {sizes[label]} and {size} in the inputs"
+                            f"dynamic_axes: {label!r} is both {sizes[label]} and {size}"
                         )
         self.names, self.example = tuple(sizes), tuple(sizes.values())
         self.other_keys = {k: axes for k, axes in given.items() if self._input_name(k) is None}
@@ -62,7 +62,7 @@ class Axes:
         tried = [*_unlike(choices), self.example]
         usual = next((sizes for sizes in tried if self._works(sizes)), self.example)
         for axis, own in enumerate(choices):
-            for size in (*own, *_SMALL, max(_LARGE, 2 * self.example[axis] + 1)):
+            for size in (*own, *_SMALL, *_LARGE, 2 * self.example[axis]):
                 tried.append(_with(usual, axis, size))
             tried += [_with(self.example, axis, size) for size in (*own, 1)]
         tried.append((1,) * len(choices))
@@ -75,7 +75,7 @@ class Axes:
                 self._traces[sizes] = self.trace(sizes)
             except ExportError as error:
                 raise ExportError(f"with {self.describe(sizes)}, {error}") from error
-            except Exception as error:  # noqa: BLE001
+            except Exception as error:
                 # The module does not take this size, so the model need not either.
                 self._traces[sizes] = error.with_traceback(None)
         return isinstance(self._traces[sizes], Computation)

@@ -69,7 +69,8 @@ Operand: TypeAlias = Wire | Array | Sequence[int] | int | None
 class Draft:
     """Makes steps. It leaves out any that changes nothing, and makes none twice."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, has_fixed_sizes: bool = True) -> None:
+        self.has_fixed_sizes = has_fixed_sizes
         self._steps: dict[object, Step] = {}
         self._constants: dict[object, Wire] = {}
 

@@ -29,22 +29,37 @@ def for_all_sizes(
     """Also gives the shapes of the inputs and outputs."""
     samples = []
     for sizes, computation in traces.items():
-        draft = Draft()
+        draft = Draft(has_fixed_sizes=False)
         ends = translate(computation, weights, draft)
         samples.append(_Sample(sizes, draft, ends, ends.steps()))
+    refusals = []
+    for group in _groups(samples):
+        try:
+            template = _Template(axes, group)
+            for sample in samples:
+                template.check(sample)
+        except ExportError as refusal:
+            refusals.append(refusal)
+        else:
+            return template.emit(), _shapes(axes, samples)
+    raise refusals[0]
+
+
+def _groups(samples: Sequence[_Sample]) -> Iterator[Sequence[_Sample]]:
+    """Samples that may show the general graph, the likeliest first.
+
+    At some sizes an op is skipped or two are the same, and at small ones a slice is cut short.
+    """
     by_form: dict[object, list[_Sample]] = defaultdict(list)
     for sample in samples:
         by_form[tuple(_form(sample))].append(sample)
-    # At some sizes an op is skipped, or two are the same. The usual graph is the general one.
-    usual = max(by_form.values(), key=lambda group: (len(group) >= _FEWEST_SAMPLES, _size(group)))
-    template = _Template(axes, usual)
-    for sample in samples:
-        template.check(sample)
-    return template.emit(), _shapes(axes, samples)
-
-
-def _size(group: Sequence[_Sample]) -> tuple[int, int]:
-    return len(group), len(group[0].steps)
+    for rank, group in enumerate(sorted(by_form.values(), key=len, reverse=True)):
+        if len(group) > 1 or not rank:
+            yield group
+        for least in sorted({min(sample.sizes) for sample in group})[1:]:
+            larger = [sample for sample in group if min(sample.sizes) >= least]
+            if len(larger) > 1:
+                yield larger
 
 
 def _form(sample: _Sample) -> Iterator[object]:
@@ -75,13 +90,13 @@ class _Template:
         for steps in zip(*(sample.steps for sample in samples), strict=True):
             first, operands = steps[0], zip(*(step.inputs for step in steps), strict=True)
             self._operands[first] = [
-                self._general(wires, self._labels[first], first.op_type == "Reshape" and number > 0)
+                self._general(wires, self._labels[first], (first.op_type, number))
                 for number, wires in enumerate(operands)
             ]
             for wires in zip(*(step.outputs for step in steps), strict=True):
                 self._extents.note(wires[0], [wire.shape for wire in wires])
         self._outputs = {
-            name: self._general([s.ends.outputs[name] for s in samples], f"output {name!r}", False)
+            name: self._general([s.ends.outputs[name] for s in samples], f"output {name!r}")
             for name in self._first.ends.outputs
         }
 
@@ -138,15 +153,16 @@ class _Template:
             raise self._branch(sample, "the outputs")
 
     def _general(
-        self, wires: Sequence[Wire | None], subject: str, may_infer: bool
+        self, wires: Sequence[Wire | None], subject: str, role: tuple[str, int] | None = None
     ) -> Wire | Formula | None:
         arrays = [wire.constant for wire in wires if wire and wire.constant is not None]
         values = [(array.shape, array.tobytes()) for array in arrays]
         if len(set(values)) < 2:
             return wires[0]
-        is_verifiable = len(arrays) >= _FEWEST_SAMPLES
+        is_verifiable, may_infer = len(arrays) >= _FEWEST_SAMPLES, role == ("Reshape", 1)
         if is_verifiable and (formula := self._extents.explain(arrays, may_infer=may_infer)):
-            return formula
+            # A negative start would count from the end.
+            return formula.at_least_zero() if role == ("Slice", 1) else formula
         pairs = itertools.combinations(zip(self._samples, values, strict=True), 2)
         differing = [(a.sizes, b.sizes) for (a, x), (b, y) in pairs if x != y]
         raise ExportError(
@@ -156,12 +172,13 @@ class _Template:
         )
 
     def _branch(self, sample: _Sample, subject: str) -> ExportError:
-        pairs = [(usual.sizes, sample.sizes) for usual in self._samples]
+        pairs = [(usual.sizes, sample.sizes) for usual in self._samples if usual is not sample]
+        pairs = pairs or [(self._axes.example, sample.sizes)]
+        usual, other = map(self._axes.describe, min(pairs, key=self._changed_count))
         return ExportError(
-            f"{self._blame(pairs)} cannot be dynamic: the computation with "
-            f"{self._axes.describe(sample.sizes)} is not that with "
-            f"{self._axes.describe(min(pairs, key=self._changed_count)[0])}. They part at {subject}. "
-            "Python may branch or loop on a shape, or a padding depend on one"
+            f"{self._blame(pairs)} cannot be dynamic: the computation with {other} is not that "
+            f"with {usual}. They part at {subject}. Python may branch or loop on a shape, or a "
+            "padding depend on one"
         )
 
     def _blame(self, pairs: Sequence[tuple[Sizes, Sizes]]) -> str:

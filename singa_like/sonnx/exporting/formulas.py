@@ -7,10 +7,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
-from singa_like.ir.types import FLOAT64, INT64, Array, DType, Shape, kind_of
+from singa_like.ir.types import FLOAT64, INT64, Array, DType, Shape, is_bfloat16, kind_of
 from singa_like.sonnx.exporting.draft import Draft, Wire
 from singa_like.sonnx.exporting.table import element_type
 
@@ -36,6 +35,9 @@ class Formula(NamedTuple):
         with np.errstate(all="ignore"):
             return np.asarray(_MEANINGS[self.op_type](*operands, **self.attrs))
 
+    def at_least_zero(self) -> Formula:
+        return _apply("Max", self, 0)
+
     def _operands(
         self, for_formula: Callable[[Formula], Any], for_wire: Callable[[Wire], Any]
     ) -> list[Any]:
@@ -50,6 +52,7 @@ _MEANINGS: dict[str, Any] = {
     "Gather": np.take,
     "Add": np.add,
     "Mul": np.multiply,
+    "Max": np.maximum,
     "Div": lambda a, b: np.sign(a) * (abs(a) // b),
     "Pow": np.power,
     "Cast": lambda x, to: x.astype(to),
@@ -72,7 +75,7 @@ def are_alike(found: Array, wanted: Array) -> bool:
     """Floats may differ by the rounding of another order of operations."""
     if found.shape != wanted.shape or kind_of(wanted.dtype) != "f":
         return np.array_equal(found, wanted)
-    tolerance = 4 * float(ml_dtypes.finfo(wanted.dtype).eps)
+    tolerance = 4 * float(2**-7 if is_bfloat16(wanted.dtype) else np.finfo(wanted.dtype).eps)
     return np.allclose(found.astype(FLOAT64), wanted.astype(FLOAT64), tolerance, 0, equal_nan=True)
 
 
@@ -93,13 +96,10 @@ class Extents:
 
     def explain(self, arrays: Sequence[Array], *, may_infer: bool) -> Formula | None:
         """`may_infer` allows a -1 for one entry, as in the shape of a Reshape."""
-        if len({array.shape for array in arrays}) > 1:
-            found = self._fill(arrays) or self._range(arrays) or self._triangle(arrays)
-        elif arrays[0].ndim == 1 and arrays[0].size <= _LONGEST_LIST:
-            found = self._list(arrays, may_infer=may_infer)
-        else:
-            found = self._fill(arrays) or self._range(arrays)
-        return found
+        is_short_list = arrays[0].ndim == 1 and arrays[0].size <= _LONGEST_LIST
+        if is_short_list and len({array.shape for array in arrays}) == 1:
+            return self._list(arrays, may_infer=may_infer)
+        return self._fill(arrays) or self._range(arrays) or self._triangle(arrays)
 
     def _list(self, arrays: Sequence[Array], *, may_infer: bool = False) -> Formula | None:
         entries = [self._number([*map(np.asarray, each)]) for each in zip(*arrays, strict=True)]
@@ -155,7 +155,8 @@ class Extents:
         matrix = largest.reshape(-1, *largest.shape[-2:])[0]
         below, above = matrix[-1, 0, ...], matrix[0, -1, ...]
         for k in (0, -1):
-            if all((x == np.where(np.tri(*x.shape[-2:], k), below, above)).all() for x in arrays):
+            masks = (np.where(np.tril(np.ones_like(x, bool), k), below, above) for x in arrays)
+            if all(map(np.array_equal, arrays, masks)):
                 lower = _apply("Trilu", _apply("Expand", np.array(True), shape), k, upper=0)
                 if largest.dtype == bool:
                     as_numbers = _apply("Where", lower, int(below), int(above))

@@ -155,9 +155,9 @@ def _from_tape(entry: Creator) -> tuple[Signature, list[Note]]:
     if isinstance(entry, Custom):
         raise ExportError(f"the tape does not hold what {entry.name} computes. {_ADVICE}")
     signature, targets = entry.pullback.origin, entry.pullback.targets
-    if len(targets) + len(entry.others) != len(signature.operands):
+    operands = list(zip(entry.others[::2], entry.others[1::2], strict=True))
+    if len(targets) + len(operands) != len(signature.operands):
         raise ExportError(f"the tape does not hold every operand of {entry.name}. {_ADVICE}")
-    operands = list(entry.others)
     for position, parent in zip(targets, entry.parents, strict=True):
         note: Any = (parent, lambda: None) if isinstance(parent, Creator) else note_of(parent)
         operands.insert(position, note)

@@ -38,11 +38,14 @@ def _conv(draft: Draft, node: Node, *operands: Wire, window: Window, groups: int
 
 @translates(convolution.conv_transpose)
 def _conv_transpose(
-    draft: Draft, node: Node, *operands: Wire, window: Window, groups: int, extra: Shape
+    draft: Draft, node: Node, x: Wire, *weights: Wire, window: Window, groups: int, extra: Shape
 ) -> Wire:
-    return draft(
-        "ConvTranspose", *operands, group=groups, output_padding=extra, **_geometry(window)
-    )
+    # Runtimes want an output padding below the stride. A zero more of `x` adds a whole stride.
+    strides, rest = zip(*map(divmod, extra, window.stride), strict=True)
+    if any(strides):
+        x = draft("Pad", x, (0,) * (node.ndim + 2) + strides)
+    attrs = {"group": groups, "output_padding": rest, **_geometry(window)}
+    return draft("ConvTranspose", x, *weights, **attrs)
 
 
 @translates(max_pool)

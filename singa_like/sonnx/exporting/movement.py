@@ -10,7 +10,7 @@ from singa_like.ops import along, indexing
 from singa_like.ops import movement as ops
 from singa_like.ops.padding import pad_with_copies
 from singa_like.sonnx.exporting.draft import Draft, Wire
-from singa_like.sonnx.exporting.table import number, reshape, section, translates
+from singa_like.sonnx.exporting.table import nothing, number, reshape, section, translates
 
 _LIMITS = np.iinfo(INT64)
 
@@ -43,7 +43,7 @@ def _transpose(draft: Draft, node: Node, x: Wire, *, axes: Shape) -> Wire:
 
 @translates(ops.broadcast)
 def _broadcast(draft: Draft, node: Node, x: Wire, *, shape: Shape) -> Wire:
-    return draft("Expand", x, shape)
+    return draft("Expand", x, shape) if node.size else nothing(draft, node)
 
 
 @translates(ops.concatenate)
@@ -93,7 +93,11 @@ def _pad(draft: Draft, node: Node, x: Wire, *, widths: tuple[Shape, ...], fill: 
 @translates(pad_with_copies)
 def _pad_with_copies(
     draft: Draft, node: Node, x: Wire, *, widths: tuple[Shape, ...], mode: str
-) -> Wire:
+) -> Wire | None:
+    # Some runtimes reflect only once. With dynamic axes, they may refuse the smallest sizes.
+    margins = zip(widths, node.args[0].shape, strict=True)
+    if mode == "reflect" and draft.has_fixed_sizes and any(0 < n <= max(w) for w, n in margins):
+        return None
     return draft("Pad", x, as_pads(widths), mode=mode) if widths else x
 
 

@@ -13,7 +13,7 @@ from singa_like.ops.loss import negative_log_likelihood
 from singa_like.ops.recurrent import CELLS, recurrent
 from singa_like.sonnx.exporting.arithmetic import in_wide_integers
 from singa_like.sonnx.exporting.draft import Draft, Wire
-from singa_like.sonnx.exporting.table import cast, reshape, section, translates
+from singa_like.sonnx.exporting.table import cast, nothing, reshape, section, translates
 
 # The operator, where each of its gates is among ours, and its attributes.
 _CELLS: dict[str, tuple[str, list[int], dict[str, Any]]] = {
@@ -105,6 +105,8 @@ def _recurrent(
     draft: Draft, node: Node, x: Wire, *operands: Wire, kind: str, reverse: bool
 ) -> Wire:
     """The history of `h`, which starts from its first value, and then the last of other states."""
+    if not node.size:
+        return nothing(draft, node)
     (op_type, _, attrs), count = _CELLS[kind], 3 + CELLS[kind].states
     first = [draft("Unsqueeze", state, [0]) for state in operands[3:count]]
     live = operands[count] if operands[count:] else None

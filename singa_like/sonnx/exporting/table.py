@@ -67,6 +67,11 @@ def section(draft: Draft, x: Wire, axis: int, start: int, end: int, step: int = 
     return draft("Slice", x, [start], [end], [axis], [step])
 
 
+def nothing(draft: Draft, node: Node) -> Wire:
+    """The result of an op that has no elements, for operators that runtimes cannot run so."""
+    return draft.constant(np.zeros(node.shape, node.dtype))
+
+
 def number(x: Wire) -> Any:
     """The value of a scalar constant, or else None."""
     return x.constant.item() if x.constant is not None and x.shape == () else None

@@ -190,7 +190,7 @@ def _by_position(function: Callable[..., Any], inputs: Any) -> dict[str, Any]:
     try:
         parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
     except ValueError:
-        parameters = {}.values()  # type: ignore[assignment]
+        parameters = {}.values()
     known = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     names = Names()
     return {
