@@ -41,7 +41,8 @@ class Conv(Product):
         if _is_depthwise(w.shape, groups):
             return over_taps(sum_, _patches(x, window) * _per_channel(w))
         y = contract(_patches_by_group(x, window, groups), _filters_by_group(w, groups), batch=1)
-        return _from_groups(y)
+        # Channels-last, as for one group, and not with each group's pixels together.
+        return _from_groups(move_axis(row_major(move_axis(y, 0, -2)), -2, 0) if groups > 1 else y)
 
     def gradient(
         self, dy: Node, y: Node, x: Node, w: Node, *, window: Window, groups: int

@@ -12,7 +12,6 @@ from onnx.backend.base import Backend, BackendRep
 
 from singa_like.device import Device, create_cuda_gpu_on, get_num_gpus
 from singa_like.device.device import cpu
-from singa_like.device.scope import scoped
 from singa_like.sonnx.files import as_model
 from singa_like.sonnx.inference import Inference
 from singa_like.sonnx.network import Network
@@ -37,12 +36,10 @@ class SingaRep(BackendRep):
         """Arrays for arrays, which is inference; Tensors for Tensors, which follows the mode."""
         given = self._network.inputs.checked(inputs)
         outputs = self._network.outputs(last_layers, aux_output)
-        tensors = {name: as_own(value, self.device) for name, value in given.items()}
         if any(map(_has_tensors, given.values())):
+            tensors = {name: as_own(value, self.device) for name, value in given.items()}
             return self._inference.run(tensors, self.tensor_map, outputs, self.device)
-        with scoped(training=False, gradients=False, buffering=False):
-            results = self._inference.run(tensors, self.tensor_map, outputs, self.device)
-        return [*map(_as_arrays, results)]
+        return self._inference.run_on_arrays(given, self.tensor_map, outputs, self.device)
 
 
 class SingaBackend(Backend):
@@ -107,9 +104,3 @@ def _device(name: str | Device) -> Device:
 
 def _has_tensors(value: Any) -> bool:
     return any(map(_has_tensors, value)) if isinstance(value, list) else isinstance(value, Tensor)
-
-
-def _as_arrays(value: Any) -> Any:
-    if isinstance(value, list):
-        return [*map(_as_arrays, value)]
-    return None if value is None else value.numpy()

@@ -5,16 +5,20 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from singa_like.backends.base import Stored
+from singa_like.backends.cpu._native import is_exclusive
 from singa_like.device import Device
 from singa_like.device.device import cpu
 from singa_like.device.frozen import Frozen
 from singa_like.device.recording import Pending
 from singa_like.device.scope import current, scoped
 from singa_like.device.trace import Trace, UntraceableError, tracing
-from singa_like.ir.types import TensorType
+from singa_like.ir.types import TensorType, as_dtype
 from singa_like.sonnx.network import Network
 from singa_like.sonnx.patterns import for_inference
+from singa_like.sonnx.values import as_own
 from singa_like.tensor import Tensor
 from singa_like.tensor.base import is_tracked
 
@@ -58,9 +62,43 @@ class Inference:
             if entry := self._entry(list(inputs), arguments, weights, outputs, device):
                 results = zip(entry.frozen(arguments), entry.types, strict=True)
                 return [_ANY_TENSOR._wrap(value, of, device) for value, of in results]
-        is_heavy = sum(x.memsize() for x in (*tensors, *weights.values())) > _FEWEST_BYTES_TO_BUFFER
-        with scoped(buffering=scope.buffering or is_heavy, gradients=False):
-            return self._network.run({**weights, **inputs}, outputs, device)
+        return self._interpret(inputs, weights, outputs, device)
+
+    def run_on_arrays(
+        self,
+        inputs: Mapping[str, Any],
+        weights: Mapping[str, Tensor],
+        outputs: tuple[str, ...],
+        device: Device,
+    ) -> list[Any]:
+        """Inference, whatever the mode. On the CPU, a plan reads the arrays where they lie."""
+        arrays = [x for x in inputs.values() if isinstance(x, np.ndarray)]
+        if len(arrays) == len(inputs):
+            arguments = [
+                x
+                if device.is_host and x.flags.carray
+                else device.array(x, x.shape, as_dtype(x.dtype))
+                for x in arrays
+            ]
+            if entry := self._entry(list(inputs), arguments, weights, outputs, device):
+                results = list(entry.frozen(arguments))
+                return [_handed_over(results, number) for number in range(len(results))]
+        with scoped(buffering=False):
+            tensors = {name: as_own(value, device) for name, value in inputs.items()}
+            return [*map(_as_arrays, self._interpret(tensors, weights, outputs, device))]
+
+    def _interpret(
+        self,
+        inputs: Mapping[str, Any],
+        weights: Mapping[str, Tensor],
+        outputs: tuple[str, ...],
+        device: Device,
+    ) -> list[Any]:
+        values = {**weights, **inputs}
+        nbytes = sum(x.memsize() for x in values.values() if isinstance(x, Tensor))
+        buffering = current.scope.buffering or nbytes > _FEWEST_BYTES_TO_BUFFER
+        with scoped(buffering=buffering, training=False, gradients=False):
+            return self._network.run(values, outputs, device)
 
     def _entry(
         self,
@@ -95,7 +133,7 @@ class Inference:
         """None if what the model does depends on its inputs' values, or on random draws."""
         draws = device._random_state, cpu._random_state
         try:
-            with tracing(device, _MOST_OPERATIONS) as trace:
+            with tracing(device, _MOST_OPERATIONS) as trace, scoped(training=False, precision=None):
                 inputs = {
                     name: _ANY_TENSOR._wrap(trace.argument(x), TensorType(x.shape, x.dtype), device)
                     for name, x in arguments.items()
@@ -113,3 +151,15 @@ class Inference:
 
 def _is_buffered(x: Tensor) -> bool:
     return type(x._value) is Pending and x._value.recording is not None
+
+
+def _handed_over(results: list[Any], number: int) -> Any:
+    """A result that nothing else can see needs no copy, which a large one would feel."""
+    is_spare = type(results[number]) is np.ndarray and is_exclusive(results, number)
+    return np.array(results[number], order="C", copy=None if is_spare else True)
+
+
+def _as_arrays(value: Any) -> Any:
+    if isinstance(value, list):
+        return [*map(_as_arrays, value)]
+    return None if value is None else value.numpy()

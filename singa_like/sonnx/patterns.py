@@ -18,7 +18,7 @@ from singa_like.ops.activation import gelu, gelu_by_tanh
 from singa_like.ops.attention import attention
 from singa_like.ops.convolution import conv, conv_with_bias
 from singa_like.ops.linalg import matmul
-from singa_like.ops.movement import constant, full, move_axis, reshape
+from singa_like.ops.movement import constant, full, move_axis, reshape, row_major
 from singa_like.ops.normalization import fixed_batch_norm, layer_norm, softmax
 from singa_like.ops.reduction import mean
 
@@ -43,8 +43,9 @@ def for_inference(traced: Traced, arguments: int) -> Traced:
         else:
             new[node], kept[node] = node, array
     rewriter = _Rewriter(graph, new, list(kept)[arguments:])
-    results = ([rewriter.new[node] for node in each] for each in (graph.outputs, graph.checks))
-    return Traced(Graph(kept, *results), list(kept.values()), traced.errors)
+    outputs = [row_major(rewriter.new[node]) for node in graph.outputs]
+    checks = [rewriter.new[node] for node in graph.checks]
+    return Traced(Graph(kept, outputs, checks), list(kept.values()), traced.errors)
 
 
 class _Rewriter:

@@ -49,7 +49,12 @@ def lower_contraction(target: Target, lowering: Lowering, node: Node) -> Placeme
 
     split, group, packs = _sharing(node, tile, left, right is not None, target)
     if is_steady:
-        by_rows = math.prod(rows) >= _ROWS_FOR_A_CORE * target.cores
+        # Every core reads all of the operand that they do not share out.
+        is_smaller = (
+            b.size <= 2 * left.buffer.size + node.size
+            or b.size * node.dtype.itemsize <= target.cache_bytes
+        )
+        by_rows = math.prod(rows) >= _ROWS_FOR_A_CORE * target.cores and is_smaller
         split, group, packs = Split.ROWS, ceil_div(b.shape[-1], tile.width) if by_rows else 1, True
     if packs:
         right = _packed(lowering, b, len(batch), tile)
@@ -61,12 +66,16 @@ def lower_contraction(target: Target, lowering: Lowering, node: Node) -> Placeme
     first_row, first_step = len(batch), len(batch) + len(rows)
     one_panel = (0, panel_stride, tile.width, tile.width)
     groups = Loop(ceil_div(node.shape[-1], group * tile.width), *(group * n for n in one_panel))
+    batches = _loops(batch, left.strides, right_strides, out.strides)
+    # The groups of a convolution lie within its pixels, and so must their loop for it to be fused.
+    are_inner = split is Split.ROWS and any(0 < loop.out < out.strides[-2] for loop in batches)
     product = Product(
         "matmul",
         (left, right, out),
         tile,
         node.shape[-1],
-        outer=[*_loops(batch, left.strides, right_strides, out.strides), groups],
+        outer=[groups] if are_inner else [*batches, groups],
+        inner=batches if are_inner else [],
         rows=_loops(rows, left.strides[first_row:], (), out.strides[first_row:]),
         depth=_loops(depth, left.strides[first_step:], right_strides[first_row:], ()),
         panels=Loop(group, *one_panel),

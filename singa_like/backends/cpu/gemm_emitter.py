@@ -74,6 +74,7 @@ class GemmCode(NamedTuple):
     right_is_padded: bool
     copies_right: bool
     prefetches_right: bool
+    prefetches_out: bool
     left_copy_pitch: int | None
     """If given, each block of the left operand is first copied, with its tiles this far apart."""
 
@@ -254,8 +255,11 @@ class _Emitter:
                 offsets = [number * code.left_copy_pitch + (row - first) for row in rows]
             ahead = upcoming and self.share_to_fetch(upcoming, number, tiles, depth.turns)
             turns = self.needed_turns(depth, rows, place.column)
-            totals = self.tile(left, offsets, right, ahead, turns, readable)
             out = self.at(self.buffers[OUT], place.out)
+            for row in places if code.prefetches_out else ():
+                for column in (0, self.width - 1):
+                    b.prefetch(self.at(out, row.out + column), level=1)
+            totals = self.tile(left, offsets, right, ahead, turns, readable)
             self.store_tile(
                 totals, [self.at(out, row.out) for row in places], masks, depth.is_fresh
             )

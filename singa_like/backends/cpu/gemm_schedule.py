@@ -25,6 +25,8 @@ _LONG_ROW_RUN, _ROW_BLOCK = 96, 240
 # Each row of a tile takes a general register.
 _MOST_TILE_ROWS = 10
 _MOST_TILE_VECTORS = 4
+# Unaligned stores to rows this far apart miss the cache, and can wait for it one after another.
+_FAR_BYTES = 32 << 10
 
 
 class Tile(NamedTuple):
@@ -179,6 +181,7 @@ def schedule_product(product: Product, target: Target) -> Scheduled:
         right_is_padded=product.packed,
         copies_right=copies_right,
         prefetches_right=product.operands[1].buffer.nbytes > target.cache_bytes // 2,
+        prefetches_out=rows[-1].out % lanes != 0 and rows[-1].out * dtype.itemsize >= _FAR_BYTES,
         triangle=product.triangle,
         left_copy_pitch=pitch and Size(pitch),
     )
