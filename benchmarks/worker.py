@@ -6,10 +6,10 @@ Usage: python -m benchmarks.worker JOB FRAMEWORK VARIANT [WORKLOAD]
 import importlib
 import itertools
 import json
-import resource
 import sys
 import time
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -22,8 +22,9 @@ ROUND_SECONDS, OP_SECONDS = 0.6, 0.04
 
 
 def reply(**fields):
-    unit = 1 if sys.platform == "darwin" else 1024
-    fields["rss"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    # Not from getrusage, whose peak starts at that of the process that launched this one.
+    status = Path("/proc/self/status").read_text()
+    fields["rss"] = 1024 * int(status.partition("VmHWM:")[2].split()[0])
     print(json.dumps(fields), flush=True)
 
 

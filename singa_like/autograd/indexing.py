@@ -69,7 +69,9 @@ def onehot(
 def nonzero(x: Tensor) -> Tensor:
     """A column of coordinates for each element that is not zero. In graph mode, this flushes."""
     require_tensor(x)
-    return Tensor(device=x.device, dtype=INT64, data=np.argwhere((x != 0)._read()).T)
+    found = Tensor(device=x.device, dtype=INT64, data=np.argwhere((x != 0)._read()).T)
+    found._is_given = False
+    return found
 
 
 def _along(name: str, x: Tensor, indices: Any, axis: int) -> tuple[int, Tensor]:

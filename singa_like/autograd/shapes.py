@@ -37,7 +37,9 @@ def constant_of_shape(x: Tensor, value: Any = 0) -> Tensor:
     if fill.size != 1 or not all(float(n).is_integer() for n in extents):
         raise ValueError("constant_of_shape: needs whole numbers for the shape, and one value")
     dtype = None if type(value) in (int, float) else fill.dtype
-    return tensor.full(as_shape(extents.astype(INT64)), fill.item(), x.device, dtype)
+    filled = tensor.full(as_shape(extents.astype(INT64)), fill.item(), x.device, dtype)
+    filled._is_given = False
+    return filled
 
 
 def flatten(x: Tensor, axis: int = 1) -> Tensor:

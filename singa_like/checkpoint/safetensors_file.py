@@ -1,8 +1,6 @@
 """The library's own format: safetensors, with a version and a manifest in its metadata."""
 
-import contextlib
 import json
-import os
 import shutil
 import tempfile
 import zlib
@@ -14,6 +12,7 @@ import safetensors.numpy
 
 from singa_like.checkpoint.contents import CheckpointError, Contents
 from singa_like.checkpoint.nesting import flatten, unflatten
+from singa_like.checkpoint.replacing import require_replaceable, sync, sync_folder
 from singa_like.ir.types import Array, bfloat16
 
 FORMAT_VERSION = 1
@@ -37,13 +36,7 @@ def write(path: Path, contents: Contents) -> None:
         _CHECKSUM: str(zlib.crc32(manifest.encode())),
     }
     path = path.resolve()
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"there is no folder {path.parent} to save {path.name} in")
-    # Renaming would replace these without complaint.
-    if path.exists() and not path.is_file():
-        raise FileExistsError(f"{path} was not replaced, as it is not a regular file")
-    if path.exists() and not os.access(path, os.W_OK):
-        raise PermissionError(f"{path} was not replaced, as it is read-only")
+    require_replaceable(path)
     with tempfile.TemporaryDirectory(".partial", ".checkpoint-", path.parent) as folder:
         draft, blank = Path(folder, "draft"), Path(folder, "blank")
         try:
@@ -52,10 +45,9 @@ def write(path: Path, contents: Contents) -> None:
             raise OSError(f"{path} was not saved: {error}") from None
         blank.touch()  # Has the permissions that the user's new files get.
         shutil.copymode(path if path.exists() else blank, draft)
-        _sync(draft)
+        sync(draft)
         draft.replace(path)
-    with contextlib.suppress(OSError):  # Some network file systems cannot sync a folder.
-        _sync(path.parent)
+    sync_folder(path.parent)
 
 
 def read(path: Path) -> Contents:
@@ -93,11 +85,3 @@ def read(path: Path) -> Contents:
 def _checksum(array: Array) -> int:
     described = zlib.crc32(f"{array.dtype.name}{list(array.shape)}".encode())
     return zlib.crc32(array.reshape(-1).view(np.uint8).data, described)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

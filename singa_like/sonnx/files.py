@@ -13,6 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 from google.protobuf.message import DecodeError, EncodeError, Message  # type: ignore[import-untyped]
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
+from singa_like.checkpoint.replacing import require_replaceable, sync_folder
 from singa_like.sonnx.values import ModelError
 
 # Protocol Buffers cannot parse more.
@@ -67,7 +68,7 @@ def save(model: ModelProto, path: str | os.PathLike[str]) -> None:
     if not isinstance(model, ModelProto):
         raise TypeError(f"save: expected a ModelProto, not {type(model).__name__}")
     path = Path(path).resolve()
-    _require_replaceable(path)
+    require_replaceable(path)
     own = re.compile(rf"{re.escape(path.name)}\.[0-9a-f]{{{2 * _TOKEN_BYTES}}}\.(data|partial)")
     stale = [file for file in path.parent.iterdir() if own.fullmatch(file.name)]
     token = secrets.token_hex(_TOKEN_BYTES)
@@ -88,7 +89,7 @@ def save(model: ModelProto, path: str | os.PathLike[str]) -> None:
             draft.unlink(missing_ok=True)
             data.unlink(missing_ok=True)
         raise
-    _sync_folder(path.parent)
+    sync_folder(path.parent)
     for old in stale:
         old.unlink(missing_ok=True)
 
@@ -196,15 +197,6 @@ def _copy(source: Any, target: Any, copy_tensor: Callable[[Any, Any], None]) -> 
             own.extend(value)
 
 
-def _require_replaceable(path: Path) -> None:
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"there is no folder {path.parent} to save {path.name} in")
-    if path.exists() and not path.is_file():
-        raise FileExistsError(f"{path} was not replaced, as it is not a regular file")
-    if path.exists() and not os.access(path, os.W_OK):
-        raise PermissionError(f"{path} was not replaced, as it is read-only")
-
-
 @contextlib.contextmanager
 def _creating(path: Path, old_model: Path) -> Iterator[BinaryIO]:
     """A new file with the old model's permissions, which is on the disk afterwards."""
@@ -214,12 +206,3 @@ def _creating(path: Path, old_model: Path) -> Iterator[BinaryIO]:
         yield file
         file.flush()
         os.fsync(file.fileno())
-
-
-def _sync_folder(folder: Path) -> None:
-    with contextlib.suppress(OSError):  # Some network file systems cannot.
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -56,7 +56,8 @@ class Inference:
         if scope.is_training or scope.gradients or any(map(is_tracked, tensors)):
             self._weights, self._entries = [], {}  # So that the weights can be updated in place.
             return self._network.run({**weights, **inputs}, outputs, device)
-        stands_alone = not (scope.precision or isinstance(scope.recordings.get(device), Trace))
+        is_exported = scope.keeps_origins or isinstance(scope.recordings.get(device), Trace)
+        stands_alone = not (scope.precision or is_exported)
         if stands_alone and len(tensors) == len(inputs) and not any(map(_is_buffered, tensors)):
             arguments = [x._stored() for x in tensors]
             if entry := self._entry(list(inputs), arguments, weights, outputs, device):

@@ -499,3 +499,26 @@ def test_a_copy_of_a_tensor_is_not_taken_for_it():
     model = sonnx.to_onnx([x], [x * parameter([1, 1, 1]) + twin])
     for run in runners(model):
         assert_same(run([np.zeros(3, np.float32)])[0], twin)
+
+
+def test_history_refuses_what_was_made_from_a_tensors_values():
+    x, w = tensor.random((2,)) + 1, tensor.random((2,))
+    for result in (
+        lambda: (x * w)[autograd.nonzero(x)],
+        lambda: x + autograd.constant_of_shape(x // 1),
+    ):
+        with sonnx.recording():
+            y = result()
+        with pytest.raises(sonnx.ExportError):
+            sonnx.to_onnx([x], [y])
+
+
+def test_an_imported_model_leaves_a_history_in_evaluation_too():
+    x, net = tensor.random((2, 3)), layer.Linear(4)
+    imported = sonnx.SONNXModel(sonnx.export(net, [x])).eval()
+    imported(x)
+    with sonnx.recording():
+        (y,) = imported(x)
+    other = tensor.random((2, 3))
+    (again,) = sonnx.prepare(sonnx.to_onnx([x], [y])).run([other.numpy()])
+    np.testing.assert_allclose(again, net(other).numpy(), rtol=1e-5, atol=1e-6)

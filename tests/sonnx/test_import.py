@@ -137,7 +137,8 @@ def test_a_plan_follows_a_change_of_weights(dev):
 
 
 def test_no_value_of_an_input_is_frozen_into_a_plan():
-    text = """m (float[6] x, float[6] z, int64[2] shape, int64[1] at) => (float[A, B] y, float[1] v) {
+    text = """m (float[6] x, float[6] z, int64[2] shape, int64[1] at)
+        => (float[A, B] y, float[1] v) {
         s = Sub(x, z) y = Reshape(s, shape) v = Gather(x, at) }"""
     rep, x = sonnx.prepare(model_of(text), device.get_default_device()), normal(6)
     for z, shape, at in ((x, (2, 3), 1), (x * 2, (3, 2), 4)):
@@ -225,8 +226,8 @@ def test_batch_norms_fold_into_convolutions(nodes, left, rewritten):
 LAYER_NORM = """m = ReduceMean <axes = [{0}]> (x) c = Sub(x, m) p = Pow(c, two)
     v = ReduceMean <axes = [{0}]> (p) e = Add(v, small) r = Sqrt(e) u = Div(c, r)
     s = Mul(u, gain) y = Add(s, gain)"""
-ATTENTION = """k = Transpose <perm = [0, 2, 1]> (x) p = MatMul(x, k) s = Div(p, {0}) m = Add(s, mask)
-    w = Softmax <axis = {1}> (m) y = MatMul(w, x)"""
+ATTENTION = """k = Transpose <perm = [0, 2, 1]> (x) p = MatMul(x, k) s = Div(p, {0})
+    m = Add(s, mask) w = Softmax <axis = {1}> (m) y = MatMul(w, x)"""
 
 
 @pytest.mark.parametrize(
