@@ -4,14 +4,14 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks import families, inference, onnx_models, overheads, report, training
+from benchmarks import data_parallel, families, inference, onnx_models, overheads, report, training
 from benchmarks.op_cases import FAMILIES
 from benchmarks.unseen import UNSEEN
 from benchmarks.worker import WORKLOADS
 from benchmarks.workloads import MAIN
 
 GROUPS = {"main": list(MAIN), "unseen": list(UNSEEN), "lstm": ["lstm"]}
-OTHERS = ("ops", "memory", "lengths", "small", "import", "onnx")
+OTHERS = ("ops", "memory", "lengths", "small", "import", "onnx", "ranks")
 
 
 def score_training(card: report.Scorecard, results: dict[str, training.Result]) -> None:
@@ -63,6 +63,16 @@ def score_inference(card: report.Scorecard, rounds: int) -> None:
     card.at_most("ResNet-50's prepare and first run, s", results["resnet50"].first_run[0], 5)
 
 
+def score_ranks(card: report.Scorecard, rounds: int) -> None:
+    one, two = data_parallel.on_one_host(rounds).values()
+    report.print_methods({"1 rank": one, "2 ranks": two})
+    step, peer = two["plain"].seconds, min(two[name].seconds for name in data_parallel.DDP)
+    card.at_least("PyTorch DDP ÷ DistOpt step, two ranks", peer / step, 2)
+    card.at_least("weak-scaling efficiency, two ranks", one["plain"].seconds / step, 0.9)
+    extra = max(one[name].seconds for name in data_parallel.METHODS) - one["plain"].seconds
+    card.at_most("packing and selecting ÷ that step, highest", extra / step, 0.1)
+
+
 def score_others(card: report.Scorecard, parts: list[str], rounds: int) -> None:
     rows = []
 
@@ -84,8 +94,10 @@ def score_others(card: report.Scorecard, parts: list[str], rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    known = dict.fromkeys([*GROUPS, *OTHERS, *WORKLOADS])
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(known)}; by default, all")
+    known = dict.fromkeys([*GROUPS, *OTHERS, "link", *WORKLOADS])
+    parser.add_argument(
+        "parts", nargs="*", help=f"any of {', '.join(known)}; by default, all but link"
+    )
     parser.add_argument("--quick", action="store_true", help="leave out torch.compile and JAX")
     parser.add_argument("--each-op", action="store_true", help="list the times within the families")
     parser.add_argument("--rounds", type=int, default=5, help="turns that each contender takes")
@@ -96,7 +108,9 @@ def main() -> None:
         parser.error(f"unknown parts: {', '.join(sorted(unknown))}")
 
     results, card = {}, report.Scorecard()
-    for name in [name for part in parts if part not in OTHERS for name in GROUPS.get(part, [part])]:
+    for name in [
+        name for part in parts if part not in (*OTHERS, "link") for name in GROUPS.get(part, [part])
+    ]:
         print(f"timing {name}", file=sys.stderr)
         results[name] = training.measure(
             name, options.rounds, quick=options.quick or name == "lstm"
@@ -109,6 +123,10 @@ def main() -> None:
     score_others(card, parts, options.rounds)
     if "onnx" in parts:
         score_inference(card, options.rounds)
+    if "ranks" in parts:
+        score_ranks(card, min(options.rounds, 3))
+    if "link" in parts:
+        report.print_methods(data_parallel.over_a_link())
     card.print()
     if options.chart:
         report.draw_chart(results, options.chart)

@@ -24,6 +24,7 @@ TESTS = [
     ("kernels", 60, ["tests/cuda/test_toolchain.py", "tests/cuda/test_kernels.py"]),
     ("libraries", 100, ["tests/cuda/test_libraries.py"]),
     ("steps and graphs", 140, ["tests/cuda/test_steps.py"]),
+    ("NCCL, one rank", 160, ["tests/cuda/test_nccl.py"]),
     ("op table", 220, ["tests/cuda/test_op_table.py", "tests/cuda/test_workloads.py"]),
     ("the whole suite", 440, ["-m", "gpu"]),
 ]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks import inference
+from benchmarks import data_parallel, inference
 from benchmarks.families import SETTINGS, Timing, speedup
 from benchmarks.training import Result
 
@@ -25,6 +25,21 @@ def figure(value: float | None, scale: float = 1) -> str:
         else f"{value * scale:#.3g}".rstrip(".")
         if value * scale < 999.5
         else f"{value * scale:.0f}"
+    )
+
+
+def print_methods(columns: Mapping[str, Mapping[str, data_parallel.Timing]]) -> None:
+    *_, last = columns.values()
+    print_table(
+        ["Step, ms", *columns, "MB sent"],
+        (
+            [
+                name,
+                *(figure(each[name].seconds, 1e3) for each in columns.values()),
+                figure(t.sent, 1e-6),
+            ]
+            for name, t in last.items()
+        ),
     )
 
 

@@ -67,6 +67,25 @@ def training_step(workload: Workload, variant: str):
     return lambda x, y: float(model(tensor.from_numpy(x), tensor.from_numpy(y)))
 
 
+def distributed_step(workload: Workload, variant: str):
+    """Gives a function from NumPy inputs and labels to the bytes sent."""
+    model = Model(workload)
+    shared = opt.DistOpt(model.optimizer, shard=variant == "sharded")
+    model.optimizer = {
+        "half": shared.backward_and_update_half,
+        "partialUpdate": shared.backward_and_partial_update,
+        "sparseTopK": partial(shared.backward_and_sparse_update, spars=0.01, topK=True),
+        "sparseThreshold": shared.backward_and_sparse_update,
+    }.get(variant, shared)
+
+    def step(x, y):
+        before = shared.bytes_sent
+        float(model(tensor.from_numpy(x), tensor.from_numpy(y)))
+        return shared.bytes_sent - before
+
+    return step
+
+
 def onnx_model(path: str):
     from singa_like import sonnx  # noqa: PLC0415
 

@@ -1,5 +1,6 @@
 """The workloads in PyTorch, with fused optimizers."""
 
+import os
 from functools import cache, partial
 
 import numpy as np
@@ -87,6 +88,31 @@ def training_step(workload: Workload, variant: str):
         optimizer.step()
         optimizer.zero_grad()
         return loss.item()
+
+    return step
+
+
+def distributed_step(workload: Workload, variant: str):
+    """DistributedDataParallel over gloo. Gives a function from a batch to the bytes sent."""
+    rank, size = (int(os.environ[name]) for name in ("PMI_RANK", "PMI_SIZE"))
+    if not torch.distributed.is_initialized():
+        torch.distributed.init_process_group("gloo", os.environ["RENDEZVOUS"], None, size, rank)
+    torch.set_flush_denormal(True)
+    f = Torch(torch.channels_last if "nhwc" in variant else torch.contiguous_format, "cpu")
+    f.run(workload.model, f.laid_out(workload.batch()[0]))
+    f.weights = [torch.nn.Parameter(w) if w.requires_grad else w for w in f.weights]
+    net = torch.nn.Module()
+    net.weights = torch.nn.ParameterList(w for w in f.weights if w.requires_grad)
+    net.forward = partial(f.run, workload.model)
+    shared = torch.nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True)
+    optimizer = torch.optim.SGD(net.weights, 0.01, 0.9, fused=True)
+
+    def step(x, y):
+        loss = functional.cross_entropy(shared(f.laid_out(x)), f.laid_out(y))
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return sum(weight.nbytes for weight in net.weights)
 
     return step
 

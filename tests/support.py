@@ -134,3 +134,19 @@ def run_python(*arguments, **environment):
         timeout=300,
         check=False,
     )
+
+
+def mpirun(ranks, *arguments):
+    """Runs Python under the environment's own launcher, which ends the job at the time limit."""
+    launcher = Path(sys.executable).with_name("mpirun")
+    return subprocess.run(
+        [launcher, "-n", str(ranks), sys.executable, *map(str, arguments)],
+        cwd=ROOT,
+        env=os.environ | {"MPIEXEC_TIMEOUT": "240"},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=260,
+        check=False,
+    )

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from singa_like import autograd, device, initializer, layer, opt, sonnx, tensor
+from singa_like import autograd, device, distributed, initializer, layer, opt, sonnx, tensor
 from tests.support import ROOT
 
 pytestmark = pytest.mark.one_device
@@ -13,7 +13,9 @@ pytestmark = pytest.mark.one_device
 IN_A_FAMILY = re.compile(r"a?(sin|cos|tan)h?|u?int\d+|\w+[23]d|Optimizer")
 
 
-@pytest.mark.parametrize("package", [tensor, autograd, layer, opt, initializer, device, sonnx])
+@pytest.mark.parametrize(
+    "package", [tensor, autograd, layer, opt, initializer, device, distributed, sonnx]
+)
 def test_the_reference_names_all_that_a_package_exports(package):
     words = set(re.findall(r"\w+", (ROOT / "docs/api.md").read_text("utf-8")))
     assert [n for n in package.__all__ if n not in words and not IN_A_FAMILY.fullmatch(n)] == []

@@ -7,7 +7,7 @@ import runpy
 import numpy as np
 import pytest
 
-from tests.support import ROOT, assert_same, run_python
+from tests.support import ROOT, assert_same, mpirun, run_python
 
 pytestmark = pytest.mark.one_device
 
@@ -155,3 +155,10 @@ def test_an_exported_model_is_fine_tuned_and_exported_again(tmp_path):
     trained, exported = figures(":", output("onnx_export.py", source, "--epochs", 1))
     assert trained == exported > 0.85
     assert figures("onnx:", output("onnx_finetune.py", source, target, "--epochs", 1))[0] > 0.9
+
+
+def test_two_ranks_learn_the_digits_from_a_fiftieth_of_the_bytes():
+    result = mpirun(2, "examples/mnist_mpi.py", "--dist-option", "sparseTopK", "--epochs", "3")
+    found = re.search(r"bytes sent per step: (\d+)\ntest accuracy: 0.9\d\d\n$", result.stdout)
+    assert found, result.stdout
+    assert 4 * 431_080 / int(found[1]) == pytest.approx(50, abs=0.1)

@@ -2,11 +2,14 @@
 
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from singa_like.autograd.functions import where
 from singa_like.device.scope import current
+from singa_like.distributed.job import job
+from singa_like.distributed.transfers import Sum
 from singa_like.ir.types import FLOAT32, promote
 from singa_like.ops import attention as attention_ops
 from singa_like.ops import linalg, normalization, random
@@ -36,8 +39,13 @@ def batch_norm(
     running_var: Tensor,
     momentum: float = 0.9,
     eps: float = 1e-5,
+    *,
+    synchronized: bool = False,
 ) -> Tensor:
-    """In training mode, uses the batch's statistics and moves the running ones towards them."""
+    """In training mode, uses the batch's statistics and moves the running ones towards them.
+
+    If `synchronized`, the batch is that of all the ranks together.
+    """
     operands: list[Tensor] = [*promoted(x, scale, bias)]
     require_tensor(running_mean, running_var)
     # The statistics may be float32 beside 16-bit operands.
@@ -47,7 +55,12 @@ def batch_norm(
         return apply(normalization.fixed_batch_norm, *operands, eps=eps)
     weight = scalar(momentum, wide, x)
     statistics: list[Tensor] = []
-    y = apply(normalization.batch_norm, *operands, weight, others=statistics, eps=eps)
+    op, attrs = normalization.batch_norm, dict[str, Any](eps=eps)
+    operands.append(weight)
+    if synchronized and job().size > 1:
+        op, attrs["adding"] = normalization.shared_batch_norm, Sum(job().engine(x.device))
+        operands.append(scalar(job().samples != 0, wide, x))
+    y = apply(op, *operands, others=statistics, **attrs)
     mean, variance, *_ = statistics
     running_mean._assign(cast(mean, running_mean.dtype)._value)
     running_var._assign(cast(variance, running_var.dtype)._value)
@@ -107,7 +120,7 @@ def dropout(x: Tensor, ratio: float = 0.5) -> Tensor:
     x = floating(x)
     if ratio == 0 or not current.scope.is_training:
         return x.clone()
-    return apply(random.dropout, x, scalar(ratio, x.dtype, x), *random_key(x))
+    return apply(random.dropout, x, scalar(ratio, x.dtype, x), *random_key(x, differs_by_rank=True))
 
 
 def recurrent(

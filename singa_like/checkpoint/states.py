@@ -1,18 +1,19 @@
 """Gathers a model's state for a file, and puts it back."""
 
+import functools
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from singa_like.checkpoint import safetensors_file, singa_zip
+from singa_like.checkpoint import ranks, safetensors_file, singa_zip
 from singa_like.checkpoint.contents import CheckpointError, Contents
 from singa_like.device import Device, get_default_device
 from singa_like.device.scope import current, scoped
 from singa_like.ir.types import Array, kind_of
 from singa_like.layer import Layer
-from singa_like.opt import Optimizer
+from singa_like.opt import DistOpt, Optimizer
 from singa_like.opt.snapshots import restoration
 from singa_like.tensor import Tensor
 
@@ -26,7 +27,10 @@ def save(model: Layer, path: os.PathLike[str] | str, aux: Mapping[str, Any]) -> 
         _device_of(tensors)._random_state,
         aux,
     )
-    safetensors_file.write(Path(path), contents)
+    if spread := {name: each for name, each in optimizers.items() if isinstance(each, DistOpt)}:
+        ranks.write(Path(path), contents, spread, tensors)
+    else:
+        safetensors_file.write(Path(path), contents)
 
 
 def load(model: Layer, path: os.PathLike[str] | str, *, weights_only: bool) -> Any:
@@ -48,10 +52,18 @@ def load(model: Layer, path: os.PathLike[str] | str, *, weights_only: bool) -> A
         faults.append(
             f"the file has the optimizers {list(contents.optimizers)}; the model, {list(held)}"
         )
+    spread = [
+        n for n, each in held.items() if isinstance(each, DistOpt) and n in contents.optimizers
+    ]
+    contents = ranks.own_view(contents, spread) if spread else contents
     for name in [name for name in held if name in contents.optimizers]:
-        found, restore = restoration(held[name], contents.optimizers[name], tensors)
+        optimizer, saved = held[name], contents.optimizers[name]
+        inner = optimizer.opt if isinstance(optimizer, DistOpt) else optimizer
+        found, restore = restoration(inner, saved, tensors)
         faults += [f"{name}: {fault}" for fault in found]
         restorations.append(restore)
+        if isinstance(optimizer, DistOpt):
+            restorations.append(functools.partial(optimizer._resume, saved, tensors))
     if faults:
         raise CheckpointError(path, faults)
 
@@ -113,8 +125,9 @@ def _has_unbuilt_layers(model: Layer) -> bool:
     return not all(layer._is_initialized for layer in lazy)
 
 
-def _optimizers(model: Layer) -> dict[str, Optimizer]:
-    return {name: part for name, part in model._parts(Optimizer) if isinstance(part, Optimizer)}
+def _optimizers(model: Layer) -> dict[str, Optimizer | DistOpt]:
+    parts = model._parts(Optimizer, DistOpt)
+    return {name: part for name, part in parts if isinstance(part, Optimizer | DistOpt)}
 
 
 def _device_of(tensors: Mapping[str, Tensor]) -> Device:

@@ -14,6 +14,7 @@ from singa_like.ir.kernel import Step, axes_used, values_in
 from singa_like.ir.types import Shape
 from singa_like.ops.convolution import conv, conv_filter_gradient, conv_input_gradient
 from singa_like.ops.elementwise import Elementwise
+from singa_like.ops.exchange import exchange
 from singa_like.ops.linalg import contract
 from singa_like.ops.movement import Hint, reshape, row_major, transpose
 
@@ -28,6 +29,8 @@ def requested_orders(graph: Graph) -> dict[Node, Shape]:
         elif node.op in (conv, conv_input_gradient, conv_filter_gradient):
             images = node.args[: 2 if node.op is conv_filter_gradient else 1]
             orders |= dict.fromkeys(images, (0, *range(2, node.ndim), 1))
+        elif node.op is exchange:
+            orders |= zip(node.args, node.attrs["orders"], strict=True)
         elif node.op is contract and operand.op is reshape and operand.args[0].op is transpose:
             # Only in this order can the merged axes be read where they lie.
             orders[operand.args[0]] = tuple(range(operand.args[0].ndim))

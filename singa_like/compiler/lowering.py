@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
+from singa_like.compiler.exchanges import End, Start
 from singa_like.compiler.layout import natural_order, requested_orders
 from singa_like.compiler.stages import Guard, HostCall, NestStage, Placement, Program, Stage
 from singa_like.compiler.storage import Policy, stored_nodes
-from singa_like.ir.graph import PICK, Graph, Node, Op
+from singa_like.ir.graph import INPUT, PICK, Graph, Node, Op
 from singa_like.ir.index import AXIS, VALUE, Index, axes, axis, flatten
 from singa_like.ir.kernel import Body, Buffer, Nest, Store, axes_used
 from singa_like.ir.types import Shape, TensorType, axis_order, dense_strides, is_dense
 from singa_like.ops.base import Coordinates, Pointwise, View
+from singa_like.ops.exchange import Packing, exchange
 from singa_like.ops.indexing import Scatter
 from singa_like.ops.movement import (
     WriteSlice,
@@ -163,7 +165,8 @@ class Lowering:
             set() if policy.shares_inputs else {placement.buffer for placement in inputs}
         )
         self._rules, self._replaced = rules, replaced
-        self._reads_to_come = Counter([*graph.outputs, *(a for n in graph.nodes for a in n.args)])
+        self._reads = Counter([*graph.outputs, *(a for n in graph.nodes for a in n.args)])
+        self._reads_to_come = self._reads.copy()
         self._recent: dict[tuple[Node, Shape | None], tuple[int, Placement | None]] = {}
         kept = {
             graph.outputs[output]: axis_order(inputs[source].strides)
@@ -172,12 +175,18 @@ class Lowering:
             and is_dense(graph.inputs[source].shape, inputs[source].strides)
         }
         self.orders = requested_orders(graph) | kept
+        self._received = set[Buffer]()
         stored = stored_nodes(graph, policy)
         for node in graph.nodes:
             if node in stored:
                 self.lower(node)
         for number, check in enumerate(graph.checks):
             self.stages.append(Guard(number, self.placed[check].buffer))
+        for node in graph.outputs:
+            if (
+                self.placed[node].buffer in self._received
+            ):  # The caller cannot keep part of a block.
+                self.placed[node] = self.compute(node, self.orders.get(node))
         self.outputs = [self.placed[node] for node in graph.outputs]
 
     def program(self) -> Program:
@@ -268,6 +277,8 @@ class Lowering:
             return self._write_slice(node)
         if node.op is concatenate:
             return self._concatenate(node)
+        if node.op is exchange:
+            return self._exchange(node)
         operands = [self.placed.get(arg) or self.compute(arg, None) for arg in node.args]
         result = self.allocate(node.type)
         self.stages.append(HostCall(node, operands, result))
@@ -329,6 +340,28 @@ class Lowering:
         for nest in dict.fromkeys(nest for _, nest in parts):
             nest.finish(node.op.name, order)
         return result
+
+    def _exchange(self, node: Node) -> Placement:
+        packing = Packing(node.types, node.attrs["orders"])
+        parts = [*map(self._to_give_up, node.args, packing.orders)]
+        first, *others = results = [*map(self.allocate, packing.types, packing.orders)]
+        start = Start(node.attrs["transfer"], packing, parts)
+        self.stages += start, End(start, [result.buffer for result in results])
+        self._received.update(self.stages[-1].writes)
+        self.further |= {(node, number): result for number, result in enumerate(others, 1)}
+        return first
+
+    def _to_give_up(self, node: Node, order: Shape) -> Buffer:
+        """A buffer of just `node`, in `order`, that nothing else reads: its own if possible."""
+        base = node
+        while isinstance(base.op, View) and self._reads[base] == 1:
+            base = base.args[0]
+        is_private = self._reads[base] == 1 and base.op not in (INPUT, PICK, exchange)
+        if is_private and base in self.placed and (found := self.find(node)):
+            is_whole = found.buffer.size == node.size and found.offset == Index()
+            if is_whole and found.has(dense_strides(node.shape, order)):
+                return found.buffer
+        return self.compute(node, order).buffer
 
 
 def input_placement(of: TensorType, strides: Shape) -> Placement:

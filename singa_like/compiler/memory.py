@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 import numpy as np
 
 from singa_like.compiler.dag import Dag
+from singa_like.compiler.exchanges import End
 from singa_like.compiler.stages import Guard, HostCall, NestStage, Placement, Stage
 from singa_like.ir.kernel import Buffer
 from singa_like.ir.types import round_up
@@ -17,19 +18,26 @@ def plan_arena(
     steps: Sequence[Collection[Buffer]],
     sizes: Mapping[Buffer, int],
     can_overwrite: Callable[[int, Buffer, Buffer], bool],
+    parts: Mapping[Buffer, tuple[Buffer, int]] = {},
 ) -> tuple[dict[Buffer, int], int]:
     """The offset of each buffer in `sizes`, and the arena's size, both in bytes.
 
     A buffer lives from the first step that uses it to the last. One that starts where another ends
-    takes over its memory if `can_overwrite(step, old, new)`.
+    takes over its memory if `can_overwrite(step, old, new)`. Each of `parts` lies within another
+    buffer, at an offset.
     """
+    wholes = {whole for whole, _ in parts.values()}
+    if parts:
+        steps = [dict.fromkeys(parts[b][0] if b in parts else b for b in used) for used in steps]
     last = {buffer: step for step, used in enumerate(steps) for buffer in used}
     block_of: dict[Buffer, int] = {}
     blocks: list[list[int]] = []  # Size, first step, last step.
     for step, used in enumerate(steps):
         ending = [buffer for buffer in used if buffer in block_of and last[buffer] == step]
         for new in [buffer for buffer in used if buffer in sizes and buffer not in block_of]:
-            fitting = (old for old in ending if sizes[old] == sizes[new])
+            fitting = (
+                old for old in ending if sizes[old] == sizes[new] and not wholes & {old, new}
+            )
             old = next((old for old in fitting if can_overwrite(step, old, new)), None)
             if old is None:
                 block_of[new] = len(blocks)
@@ -39,7 +47,8 @@ def plan_arena(
                 block_of[new] = block_of[old]
                 blocks[block_of[new]][2] = last[new]
     offsets, total = _place(blocks)
-    return {buffer: offsets[block] for buffer, block in block_of.items()}, total
+    placed = {buffer: offsets[block] for buffer, block in block_of.items()}
+    return placed | {part: placed[whole] + at for part, (whole, at) in parts.items()}, total
 
 
 def _place(blocks: list[list[int]]) -> tuple[list[int], int]:
@@ -75,7 +84,7 @@ def plan_overwrites(
             readers[buffer].append(vertex)
         for buffer in stage.writes:
             writers[buffer].append(vertex)
-    fallible = [v for v, stage in enumerate(stages) if isinstance(stage, Guard | HostCall)]
+    fallible = [v for v, stage in enumerate(stages) if isinstance(stage, Guard | HostCall | End)]
     overwritten: dict[Buffer, Buffer] = {}
     taken = set()
     for output, source in pairs:

@@ -45,6 +45,8 @@ def simplify(graph: Graph) -> Graph:
     known: dict[object, Node] = {}
 
     def simplest(node: Node) -> Node:
+        if node.op.has_effects:
+            return node
         for rule in _RULES:
             better = rule(node)
             if better is not None:

@@ -94,7 +94,7 @@ def _gpu(device_id: int) -> "Gpu":
 
 def set_num_threads(count: int) -> None:
     """How many threads CPU kernels run on. It changes no result."""
-    cpu.threads = checked_thread_count(count)
+    cpu.threads, cpu.has_chosen_threads = checked_thread_count(count), True
 
 
 def resolve(device: Device | None) -> Device:

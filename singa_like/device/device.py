@@ -24,9 +24,14 @@ from singa_like.device.signature import Signature
 from singa_like.ir.graph import Graph
 from singa_like.ir.types import Array, DType, Shape, dense_strides
 
+_DRAW_BITS = 44
+
 
 class Device:
     """Methods in CamelCase, `id`, `host`, `graph_enabled` and `stats` are for users."""
+
+    rank = 0
+    """Of this process in its job, which gives it random numbers of its own."""
 
     def __init__(self, backend: Backend | None = None) -> None:
         self.backend = backend or CpuBackend()
@@ -35,7 +40,8 @@ class Device:
         self.threads = default_thread_count()
         self._profile = Profile()
         self._random_lock = threading.Lock()
-        self._random_state = (0, 0)
+        self._random_state, self._is_seeded = (0, 0), False
+        self.has_chosen_threads = False
         self._compiles = self._kernels = self._arena_bytes = 0
 
     def __repr__(self) -> str:
@@ -53,6 +59,7 @@ class Device:
 
     def SetRandSeed(self, seed: int) -> None:
         self._random_state = (operator.index(seed) % (1 << 64), 0)
+        self._is_seeded = True
 
     def Sync(self) -> None:
         """Run what the calling thread has buffered, and wait for it."""
@@ -172,13 +179,18 @@ class Device:
         if found := int(self.read(fault)):
             raise error(found)
 
-    def next_draw(self) -> tuple[Array, Array]:
-        """The seed, and a number that no other draw since seeding has."""
+    def next_draw(self, *, differs_by_rank: bool = False) -> tuple[Array, Array]:
+        """The seed, and a number that no other draw since seeding has.
+
+        Ranks that were given the same seed draw alike, unless it `differs_by_rank`.
+        """
         with self._random_lock:
             if current.scope.buffering:
                 self.recording().will_change(self, "_random_state")
             seed, draws = self._random_state
             self._random_state = (seed, draws + 1)
+        if differs_by_rank or not self._is_seeded:
+            draws += self.rank << _DRAW_BITS
         return np.array(seed, np.uint64), np.array(draws, np.uint64)
 
     def array(self, data: Any, shape: Shape, dtype: DType, strides: Shape | None = None) -> Stored:

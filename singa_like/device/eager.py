@@ -34,6 +34,8 @@ def runner_for(signature: Signature, device: Device) -> Runner:
     plans: dict[tuple[Shape, ...], Plan] = {}
 
     def compiled(arrays: Sequence[Stored]) -> Sequence[Stored]:
+        if graph.effects:  # Any that are buffered came first.
+            device.flush()
         layouts = tuple([array.strides for array in arrays])
         plan = plans.get(layouts)
         if plan is None:
@@ -49,7 +51,7 @@ def runner_for(signature: Signature, device: Device) -> Runner:
 
 def numpy_runner(graph: Graph, device: Device) -> Runner | None:
     """If the graph is so light that NumPy is the quicker way."""
-    if not device.is_host:
+    if graph.effects or not device.is_host:
         return None
     simple = expand_all(graph, _without_reference)
     return _interpreter(simplify(simple)) if _is_light(expand_all(simple)) else None

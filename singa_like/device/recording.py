@@ -60,10 +60,17 @@ class Holder(Protocol):
 class _Place:
     """A point in the trie: the nodes that the last entry made, and what has followed it."""
 
-    __slots__ = ("inputs", "next", "plans", "results")
+    __slots__ = ("effects", "inputs", "next", "plans", "results")
 
-    def __init__(self, inputs: Sequence[Node] = (), results: Sequence[Node] = ()) -> None:
+    def __init__(
+        self,
+        inputs: Sequence[Node] = (),
+        results: Sequence[Node] = (),
+        effects: Sequence[Node] = (),
+    ) -> None:
         self.inputs, self.results = inputs, results
+        self.effects = effects
+        """Of all the entries that lead here."""
         self.next: dict[object, _Place] = {}
         self.plans: dict[object, Plan] = {}
 
@@ -107,6 +114,10 @@ class Recording:
     @property
     def has_checks(self) -> bool:
         return bool(self._checks)
+
+    @property
+    def has_effects(self) -> bool:
+        return bool(self._place.effects)
 
     def record(self, signature: Signature, values: Sequence[Value]) -> list[Pending] | None:
         """None if this has been flushed: by another thread, or because it is full."""
@@ -193,7 +204,7 @@ class Recording:
             run = None
             try:
                 live = [pending for ref in self._results if (pending := ref()) is not None]
-                if live or self._checks:
+                if live or self._checks or self._place.effects:
                     plan = self._plan(live)
                     run = self._device.backend.run(plan, self._arrays)
                     self._device.launch(plan, run)
@@ -245,7 +256,8 @@ class Recording:
     def _keep(self, array: Stored) -> int:
         """Make an input of an array that no op reads."""
         of = TensorType(array.shape, array.dtype)
-        self._place = self._place.next.setdefault((of, array.strides), _Place([placeholder(of)]))
+        place = _Place([placeholder(of)], (), self._place.effects)
+        self._place = self._place.next.setdefault((of, array.strides), place)
         self._inputs += self._place.inputs
         self._arrays.append(array)
         self._input_numbers[id(array)] = len(self._arrays) - 1
@@ -264,7 +276,8 @@ class Recording:
                 args.append(self._inputs[operand] if new < 0 else inputs[new])
             else:
                 args.append(operand)
-        place = _Place(inputs, signature.node(args).results())
+        node, effects = signature.node(args), self._place.effects
+        place = _Place(inputs, node.results(), (*effects, node) if node.op.has_effects else effects)
         self._trie.grow(len(inputs) + len(place.results))
         return self._place.next.setdefault(path, place)
 
@@ -281,7 +294,7 @@ class Recording:
         if plan is None:
             numbers = {node: number for number, node in enumerate(outputs)}
             replaced = {numbers[node]: number for node, number in updates}
-            graph = Graph(self._inputs, outputs, checks)
+            graph = Graph(self._inputs, outputs, checks, self._place.effects)
             plan = self._device.compile(graph, self._arrays, replaced, sequential=self.sequential)
             self._place.plans[key] = plan
             self._trie.grow(len(plan.stages))

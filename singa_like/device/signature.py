@@ -54,7 +54,8 @@ class Signature:
 
     def graph(self) -> Graph:
         inputs = [placeholder(operand) for operand in self.operands]
-        return Graph(inputs, self.node(inputs).results())
+        node = self.node(inputs)
+        return Graph(inputs, node.results(), effects=[node] * self.op.has_effects)
 
     def pullback(self, wanted: int) -> Pullback | None:
         """For the operands whose bits are set in `wanted`; None if no gradient reaches any."""

@@ -34,6 +34,9 @@ class Op:
     """Whether the tape keeps all its operands. A second derivative computes an op's further results
     again, which is possible without this only if the gradient itself reads what they come from."""
 
+    has_effects = False
+    """Whether other processes take part in it, so that it is never dropped, merged or reordered."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         Op.by_name.setdefault(name, self)
@@ -174,16 +177,22 @@ def _constant_among(operands: Sequence[Node | float], value: float) -> Node:
 class Graph:
     """A function from inputs to outputs. It holds only the nodes that matter, in program order.
 
-    `checks` are int64 scalars that must come out as zero. They are live even if nothing uses them.
+    `checks` are int64 scalars that must come out as zero. They are live even if nothing uses them,
+    and so are `effects`.
     """
 
     def __init__(
-        self, inputs: Iterable[Node], outputs: Iterable[Node], checks: Iterable[Node] = ()
+        self,
+        inputs: Iterable[Node],
+        outputs: Iterable[Node],
+        checks: Iterable[Node] = (),
+        effects: Iterable[Node] = (),
     ) -> None:
         self.inputs = tuple(inputs)
         self.outputs = tuple(outputs)
         self.checks = tuple(checks)
-        self.live = {*self.outputs, *self.checks}
+        self.effects = tuple(effects)
+        self.live = {*self.outputs, *self.checks, *self.effects}
         unvisited = list(self.live)
         while unvisited:
             for arg in unvisited.pop().args:
@@ -208,7 +217,9 @@ class Graph:
                 new[node] = replacement
             else:
                 new[node], several[node] = replacement[0], replacement
-        return Graph(inputs, [new[n] for n in self.outputs], [new[n] for n in self.checks])
+        results = [result for n in self.effects for result in several.get(n, [new[n]])]
+        effects = [node for node in Graph(inputs, results).nodes if node.op.has_effects]
+        return Graph(inputs, [new[n] for n in self.outputs], [new[n] for n in self.checks], effects)
 
     def __call__(self, *args: Node) -> tuple[Node, ...]:
         """The outputs, computed from `args` in place of the inputs."""

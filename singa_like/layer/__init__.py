@@ -19,6 +19,7 @@ from singa_like.layer.normalization import (
     InstanceNorm,
     LayerNorm,
     RMSNorm,
+    SyncBatchNorm,
 )
 from singa_like.layer.pooling import (
     AvgPool1d,
@@ -97,5 +98,6 @@ __all__ = [
     "Sigmoid",
     "SoftMax",
     "SoftMaxCrossEntropy",
+    "SyncBatchNorm",
     "Tanh",
 ]

@@ -40,6 +40,8 @@ class Layer:
     """The outermost layers that it has been called under."""
     _adopted: Sequence[weakref.ref[Layer]] = ()
     _unnamed = True
+    _built_for: Sequence[tuple[Shape, str]] | None = None
+    """The shapes and dtypes of the inputs that it made its weights for."""
 
     def initialize(self, *inputs: Any, **options: Any) -> None:
         """Runs once, before the first `forward`, and makes the weights."""
@@ -135,9 +137,24 @@ class Layer:
             build(*args, **options)
         vars(self).update(given)
         self._is_initialized = True
+        if args and not options and all(isinstance(x, Tensor) for x in args):
+            self._built_for = [(x.shape, x.dtype.name) for x in args]
         constants = current.scope.constants
         if isinstance(constants, set):
             constants.update(id(t) for _, t in self._tensors())
+
+    def _builds(self) -> dict[str, Sequence[tuple[Shape, str]]]:
+        return {prefix: layer._built_for for prefix, layer in self._layers() if layer._built_for}
+
+    def _build_like(self, builds: Mapping[str, Sequence[tuple[Shape, str]]]) -> None:
+        """Makes the weights of layers that only another rank's copy of this has called."""
+        layers = dict(self._layers())
+        device = next((weight.device for _, weight in self._tensors()), None)
+        for prefix, inputs in builds.items():
+            if (layer := layers.get(prefix)) is not None and not layer._is_initialized:
+                layer._build_now(layer.initialize, *(Tensor(n, device, of) for n, of in inputs))
+                layers = dict(self._layers())
+        self._name_tensors()
 
     def _register_with(self, callers: Sequence[Layer]) -> None:
         """Make sure that a checkpoint of the outermost caller holds this layer's state."""

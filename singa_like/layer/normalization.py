@@ -33,6 +33,7 @@ class _BatchNorm(_Norm):
 
     state_names = ("running_mean", "running_var")
     weight_names = ("scale", "bias", *state_names)
+    synchronized = False
 
     def __init__(
         self, channels: int | None = None, momentum: float = 0.9, eps: float = 1e-5
@@ -49,8 +50,10 @@ class _BatchNorm(_Norm):
         self.running_mean, self.running_var = zeros_like(wide), ones_like(wide)
 
     def forward(self, x: Tensor) -> Tensor:
-        statistics = self.running_mean, self.running_var
-        return autograd.batch_norm(x, self.scale, self.bias, *statistics, self.momentum, self.eps)
+        weights = self.scale, self.bias, self.running_mean, self.running_var
+        return autograd.batch_norm(
+            x, *weights, self.momentum, self.eps, synchronized=self.synchronized
+        )
 
 
 class BatchNorm1d(_BatchNorm):
@@ -63,6 +66,12 @@ class BatchNorm2d(_BatchNorm):
 
 class BatchNorm3d(_BatchNorm):
     pass
+
+
+class SyncBatchNorm(_BatchNorm):
+    """Over the batches of all the ranks, which must all call it."""
+
+    synchronized = True
 
 
 class LayerNorm(_Norm):

@@ -16,6 +16,7 @@ class Call(Op):
     def __init__(self, name: str, graph: Graph) -> None:
         self.name = name
         self.graph = graph
+        self.has_effects = any(node.op.has_effects for node in graph.nodes)
 
     def result_types(self, operands: Types, attrs: Attrs) -> Types:
         return tuple(output.type for output in self.graph.outputs)

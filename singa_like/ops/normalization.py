@@ -1,11 +1,13 @@
 """Softmax and the norms. Results after the first are statistics kept for the gradient."""
 
 import math
+from collections.abc import Callable, Sequence
 
 from singa_like.ir.graph import Node, Op
 from singa_like.ir.types import FLOAT64, Shape
 from singa_like.ops.base import Gradients, require_kind, require_shape
 from singa_like.ops.elementwise import exp, log, maximum, sqrt, to
+from singa_like.ops.exchange import Transfer, exchange
 from singa_like.ops.movement import reshape, unbroadcast
 from singa_like.ops.reduction import max_, mean, sum_
 
@@ -115,7 +117,15 @@ class BatchNorm(Op):
         _check_channels(x, scale, bias, running_mean, running_variance)
         if x.size == 0:
             raise ValueError("an empty batch has no statistics")
-        exact_centre, variance = _channel_moments(x)
+        return self._normalised(
+            x, scale, bias, running_mean, running_variance, momentum, *_channel_moments(x), eps=eps
+        )
+
+    @staticmethod
+    def _normalised(
+        x: Node, scale: Node, bias: Node, *others: Node, eps: float
+    ) -> tuple[Node, ...]:
+        running_mean, running_variance, momentum, exact_centre, variance = others
         centre = to(exact_centre, x.dtype)
         inverse_spread = to(1 / sqrt(variance + eps), x.dtype)
         gain = inverse_spread * scale
@@ -131,17 +141,56 @@ class BatchNorm(Op):
         )
 
     def gradient(self, dy: Node, y: Node, x: Node, scale: Node, *_: Node, eps: float) -> Gradients:
+        count = x.size // x.shape[1]
+        return self._gradients(dy, y, x, scale, lambda *sums: [each / count for each in sums])
+
+    @staticmethod
+    def _gradients(
+        dy: Node, y: Node, x: Node, scale: Node, means: Callable[[Node, Node], Sequence[Node]]
+    ) -> list[Node]:
+        """`means` turns sums for each channel into means over the batch."""
         exact_centre, inverse_spread = y.result(3), y.result(4)
         centre = to(exact_centre, x.dtype)
         rounding = to(exact_centre - to(centre, FLOAT64), x.dtype)
         centred = x - _along_channels(centre, x)
         dbias = _channel_sum(dy)
         dscale = (_channel_sum(dy * centred) - rounding * dbias) * inverse_spread
-        count, gain = x.size // x.shape[1], inverse_spread * scale
-        slope = dscale * inverse_spread * gain / count
-        level = dbias * gain / count - rounding * slope
+        gain = inverse_spread * scale
+        slope, level = means(dscale * inverse_spread * gain, dbias * gain)
+        level -= rounding * slope
         gain, slope, level = (_along_channels(term, x) for term in (gain, slope, level))
         return [dy * gain - centred * slope - level, dscale, dbias]
+
+
+class SharedBatchNorm(BatchNorm):
+    """By the statistics of all the ranks' batches. The last operand is 0 if this one's is filler.
+
+    It also gives how many elements each channel has in all. Each rank gets the gradients for its
+    own part of the batch.
+    """
+
+    has_effects = True
+
+    def expand(self, x: Node, *others: Node, eps: float, adding: Transfer) -> tuple[Node, ...]:  # type: ignore[override]
+        *weights, momentum, presence = others
+        _check_channels(x, *weights)
+        if x.size == 0:
+            raise ValueError("an empty batch has no statistics")
+        own = reshape(to(presence, FLOAT64) * (x.size // x.shape[1]), shape=(1,))
+        own_centre, own_variance = _channel_moments(x)
+        squares = own_variance + own_centre * own_centre
+        count, total, squares = _over_ranks(adding, own, own_centre * own, squares * own)
+        centre = total / count
+        variance = maximum(squares / count - centre * centre, 0)
+        return (*self._normalised(x, *weights, momentum, centre, variance, eps=eps), count)
+
+    def gradient(  # type: ignore[override]
+        self, dy: Node, y: Node, x: Node, scale: Node, *others: Node, eps: float, adding: Transfer
+    ) -> Gradients:
+        share = to(to(others[-1], FLOAT64) / y.result(5), x.dtype)
+        return self._gradients(
+            dy, y, x, scale, lambda *sums: [each * share for each in _over_ranks(adding, *sums)]
+        )
 
 
 class FixedBatchNorm(Op):
@@ -161,7 +210,12 @@ layer_norm = LayerNorm("layer_norm")
 group_norm = GroupNorm("group_norm")
 rms_norm = RootMeanSquareNorm("rms_norm")
 batch_norm = BatchNorm("batch_norm")
+shared_batch_norm = SharedBatchNorm("shared_batch_norm")
 fixed_batch_norm = FixedBatchNorm("fixed_batch_norm")
+
+
+def _over_ranks(adding: Transfer, *vectors: Node) -> Sequence[Node]:
+    return exchange(*vectors, transfer=adding, orders=((0,),) * len(vectors)).results()
 
 
 def _standardised(x: Node, axes: Shape, eps: float) -> tuple[Node, Node, Node]:

@@ -1,5 +1,6 @@
 """Optimizers, and schedules for their hyperparameters."""
 
+from singa_like.opt.dist_opt import DistOpt
 from singa_like.opt.optimizer import Optimizer
 from singa_like.opt.rules import SGD, AdaGrad, Adam, AdamW, RMSProp
 from singa_like.opt.schedules import (
@@ -19,6 +20,7 @@ __all__ = [
     "Constant",
     "CosineDecay",
     "DecayScheduler",
+    "DistOpt",
     "ExponentialDecay",
     "Optimizer",
     "RMSProp",

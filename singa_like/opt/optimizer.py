@@ -18,7 +18,7 @@ from singa_like.opt.hyperparameters import Hyperparameter
 from singa_like.opt.schedules import Setting, value_at
 from singa_like.opt.snapshots import restoration, snapshot
 from singa_like.opt.state import States
-from singa_like.opt.update import REMAINDER, Group, trace_update
+from singa_like.opt.update import REMAINDER, Group, Member, trace_update
 from singa_like.tensor import Tensor
 from singa_like.tensor.promotion import require_tensor
 
@@ -87,7 +87,7 @@ class Optimizer:
 
     def set_options(self, params: Parameters, **options: Setting) -> None:
         """Gives `params` hyperparameters of their own. `lr_scale` multiplies the learning rate."""
-        checked, chosen = self._checked(options, shared=False), _listed(params)
+        checked, chosen = self._checked(options, shared=False), listed(params)
         if not chosen:
             raise ValueError(
                 "set_options: no parameters were given; compile or a first call makes them"
@@ -102,14 +102,10 @@ class Optimizer:
         """One step, on every parameter that `loss` reaches, or on those of them in `params`."""
         pairs = list(autograd.backward(loss))
         if params is not None:
-            ids = set(map(id, _listed(params)))
+            ids = set(map(id, listed(params)))
             pairs = [pair for pair in pairs if id(pair[0]) in ids]
         if not pairs:
-            raise RuntimeError(
-                f"{type(self).__name__}: the loss depends on no parameter"
-                f"{'' if params is None else ' among params'}. Was it computed in evaluation mode, "
-                "under no_grad(), or from detached values?"
-            )
+            raise nothing_to_update(self, params)
         self._record_step(pairs)
         # A gradient that nothing holds at the flush never needs memory of its own.
         del pairs
@@ -222,12 +218,16 @@ class Optimizer:
 
     def _record_update(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
         common = self._settings({})
-        table, groups, members, targets = [common["clip_norm"]], list[Group](), [], []
+        table, groups, targets = [common["clip_norm"]], list[Group](), []
+        members: list[Member] = []
         numbering: dict[object, int] = {}
         device, states = pairs[0][0].device, [self._states.of(parameter) for parameter, _ in pairs]
         for (parameter, gradient), state in zip(pairs, states, strict=True):
             if parameter.device is not device:
                 raise ValueError(f"one step cannot update both {device} and {parameter.device}")
+            if state.is_foreign:
+                members.append((state.of, gradient._type, None))
+                continue
             key: object = state.steps
             settings = common
             if state.options or state.is_narrow:
@@ -244,6 +244,8 @@ class Optimizer:
             members.append((state.of, gradient._type, number))
             targets.append(parameter)
             targets += [state.slot(name, parameter) for name in groups[number].slots]
+        if not targets:
+            return
         form = (self.rule, tuple(groups), tuple(members), table[0] > 0)
         values = [
             np.array(table, FLOAT64),
@@ -256,13 +258,21 @@ class Optimizer:
             recording.update(targets, results)
             for state in states:
                 recording.will_change(state, "steps")
-                state.steps += 1
+                state.steps += not state.is_foreign
         except KeyboardInterrupt as interrupt:
             recording.abandon(interrupt)
             raise
 
 
-def _listed(params: Parameters) -> list[Tensor]:
+def nothing_to_update(optimizer: object, params: Parameters | None) -> RuntimeError:
+    return RuntimeError(
+        f"{type(optimizer).__name__}: the loss depends on no parameter"
+        f"{'' if params is None else ' among params'}. Was it computed in evaluation mode, "
+        "under no_grad(), or from detached values?"
+    )
+
+
+def listed(params: Parameters) -> list[Tensor]:
     if isinstance(params, Tensor):
         return [params]
     chosen = list(params.values() if isinstance(params, Mapping) else params)

@@ -32,6 +32,7 @@ def snapshot(optimizer: Optimizer, params: Mapping[str, Tensor]) -> dict[str, An
                 "options": {key: described(value) for key, value in state.options.items()},
                 "slots": {key: slot.detach() for key, slot in state.slots.items()},
                 "gradient_sum": None if state.gradient_sum is None else state.gradient_sum.detach(),
+                **({} if state.unsent is None else {"unsent": state.unsent.copy()}),
             }
             for name, state in optimizer._states.by_name(params).items()
         },
@@ -70,6 +71,7 @@ def restoration(
         state.steps, total = fields["steps"], fields["gradient_sum"]
         state.gradient_sum = None if total is None else total.detach()
         state.slots = {key: slot.detach() for key, slot in fields["slots"].items()}
+        state.unsent = fields["unsent"].copy() if "unsent" in fields else None
         state.options = settings(fields["options"], present.get(name, state).options)
         if name in params and (misfit := state.misfit(params[name])):
             faults.append(f"the state for {name} {misfit}")

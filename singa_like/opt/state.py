@@ -9,7 +9,7 @@ from typing import Any
 
 from singa_like.device import Device
 from singa_like.device.scope import current
-from singa_like.ir.types import BOOL, FLOAT32, TensorType, promote
+from singa_like.ir.types import BOOL, FLOAT32, Array, TensorType, promote
 from singa_like.ops.movement import row_major
 from singa_like.opt.schedules import Setting
 from singa_like.tensor import Tensor
@@ -21,7 +21,10 @@ _UNCLAIMED = TensorType((0,), BOOL)
 
 
 class State:
-    __slots__ = ("device", "gradient_sum", "is_narrow", "of", "options", "owner", "slots", "steps")
+    __slots__ = (
+        *("device", "gradient_sum", "is_foreign", "is_narrow", "of"),
+        *("options", "owner", "slots", "steps", "unsent"),
+    )
     owner: weakref.ref[Tensor]
     of: TensorType
     device: Device
@@ -35,11 +38,14 @@ class State:
         """The hyperparameters that are this parameter's own."""
         self.gradient_sum: Tensor | None = None
         """Of the gradients that wait for the next update."""
+        self.is_foreign = False
+        """Whether another rank has the slots, and makes the update."""
+        self.unsent: Array | None = None
+        """What sparse updates have held back of this rank's gradients."""
 
     def __getstate__(self) -> tuple[None, dict[str, Any]]:
-        return None, {
-            name: getattr(self, name) for name in ("gradient_sum", "options", "slots", "steps")
-        }
+        kept = ("gradient_sum", "is_foreign", "options", "slots", "steps", "unsent")
+        return None, {name: getattr(self, name) for name in kept}
 
     def tensors(self) -> list[Tensor]:
         return [*self.slots.values(), *([] if self.gradient_sum is None else [self.gradient_sum])]
@@ -100,7 +106,7 @@ class States:
                 state.options = {**state.options, **options}
                 return state
             if state.of.shape != parameter.shape:
-                state.slots, state.steps, state.gradient_sum = {}, 0, None
+                state.slots, state.steps, state.gradient_sum, state.unsent = {}, 0, None, None
             self.adopt(state, parameter)
         return state
 

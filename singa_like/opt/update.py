@@ -12,6 +12,8 @@ from singa_like.ops.movement import reshape, section
 from singa_like.ops.reduction import sum_
 
 Rule: TypeAlias = Callable[[Node, Node, Sequence[Node], Mapping[str, Node]], Sequence[Node]]
+Member: TypeAlias = tuple[TensorType, TensorType, int | None]
+"""A parameter's type, its gradient's, and its group; None if it only counts towards the norm."""
 
 REMAINDER = "remainder"
 """A 16-bit parameter's last slot: what rounding took off it. Without it, small steps are lost."""
@@ -27,14 +29,13 @@ class Group(NamedTuple):
 def trace_update(
     rule: Rule,
     groups: Sequence[Group],
-    members: Sequence[tuple[TensorType, TensorType, int]],
+    members: Sequence[Member],
     clips: bool,
 ) -> Signature:
-    """`members` has each parameter's type, its gradient's, and the number of its group.
+    """16-bit parameters are updated in float32.
 
     The operands are a table of the limit of the norm and each group's numbers; the gradients; and
-    each parameter followed by its slots, which are also the results. 16-bit parameters are updated
-    in float32.
+    each parameter followed by its slots, which are also the results.
     """
     names = [(None, "clip_norm"), *((n, name) for n, g in enumerate(groups) for name in g.numbers)]
     table = placeholder(TensorType((len(names),), FLOAT64))
@@ -43,6 +44,8 @@ def trace_update(
     share = _clipping_share(gradients, entries[names[0]]) if clips else None
     inputs, outputs = [], []
     for (of, _, group), gradient in zip(members, gradients, strict=True):
+        if group is None:
+            continue
         wide = promote(of.dtype, FLOAT32)
         p, g = (
             placeholder(of),

@@ -3,6 +3,7 @@
 The usual pass works on bare values, and in graph mode is a single op. `stepwise` does the rest.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -25,10 +26,12 @@ def find_gradients(
     *,
     retain_graph: bool = False,
     create_graph: bool = False,
+    on_ready: Callable[[T, T], None] | None = None,
 ) -> list[tuple[T, T]]:
     """Those of `xs` that `y` depends on, and perhaps others, each with its gradient.
 
-    By default, `xs` are all the Tensors without history that require a gradient.
+    By default, `xs` are all the Tensors without history that require a gradient. A pass that
+    runs op by op may hand each pair to `on_ready` as soon as it is complete.
     """
     device = y.device
     if dy is not None and (dy._type != y._type or dy.device is not device):
@@ -55,7 +58,12 @@ def find_gradients(
                     release(entry)
 
         seed = seeds[0] if seeds else device.array(1, y.shape, y.dtype)
-        gradients = tape.propagate(seed, saved_values(), device.execute)
+
+        def hand_over(number: int, gradient: Value) -> None:
+            leaf, of = tape.leaves[number], tape.leaf_types[number]
+            on_ready(leaf, y._wrap(gradient, of, device))  # type: ignore[arg-type, misc]
+
+        gradients = tape.propagate(seed, saved_values(), device.execute, on_ready and hand_over)
     return [
         (leaf, y._wrap(gradient, of, device))  # type: ignore[misc]
         for leaf, of, gradient in zip(tape.leaves, tape.leaf_types, gradients, strict=True)
@@ -88,8 +96,10 @@ class _Tape:
         seed: V,
         saved: Iterator[Sequence[V]],
         run: Callable[[Signature, Sequence[V]], Sequence[V]],
+        on_ready: Callable[[int, V], None] | None = None,
     ) -> list[V]:
-        totals = {0: seed}
+        totals, first_leaf = {0: seed}, len(self.links)
+        awaited = Counter(t for _, *targets in self.links for t in targets) if on_ready else {}
         for slot, (values, (call, *targets)) in enumerate(zip(saved, self.links, strict=True)):
             gradients = run(call, [totals.pop(slot), *values])
             for target, gradient, of in zip(targets, gradients, call.types, strict=True):
@@ -99,6 +109,10 @@ class _Tape:
                     (totals[target],) = run(addition, [totals[target], gradient])
                 else:
                     totals[target] = gradient
+                if on_ready and target >= first_leaf:
+                    awaited[target] -= 1
+                    if not awaited[target]:
+                        on_ready(target - first_leaf, totals[target])
         return [totals[slot] for slot in sorted(totals)]
 
     def signature(self, seeded: bool) -> Signature:

@@ -26,6 +26,9 @@ and otherwise a weak reference to it, or its history."""
 origin_keepers: list[Callable[[Signature, Sequence[TensorBase], list[Value]], None]] = []
 """One for each open `sonnx.recording()` of any thread. This is quicker to test than the scope."""
 
+before_use: list[Callable[[Sequence[Any]], None]] = []
+"""In a job of several ranks, what may give an op's operands another rank's values."""
+
 
 class Creator:
     """An entry of the tape: how one Tensor was made, with just the values its gradient needs."""
@@ -156,6 +159,8 @@ T = TypeVar("T", bound=TensorBase)
 
 def apply(op: Op, *operands: T, others: list[T] | None = None, **attrs: Any) -> T:
     """The first result of `op`. Any further ones, which have no history, are added to `others`."""
+    if before_use:
+        before_use[0](operands)
     first = operand = operands[0]
     if op.multiplies and (precision := current.scope.precision) and first.dtype == FLOAT32:
         op = in_precision(op, precision)
@@ -189,7 +194,7 @@ def apply(op: Op, *operands: T, others: list[T] | None = None, **attrs: Any) -> 
 def apply_to_pair(op: Op, a: T, b: T) -> T:
     """`apply` for Python's operators, without the loop that takes a sixth of a small `a + b`."""
     signature, device = known.get((op, a._type, b._type)), a.device
-    if signature is None or b.device is not device:
+    if signature is None or b.device is not device or before_use:
         return apply(op, a, b)
     values = [a._value, b._value]
     results = device.execute(signature, values)

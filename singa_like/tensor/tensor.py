@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
-from weakref import ref
+from weakref import WeakValueDictionary, ref
 
 import numpy as np
 
@@ -35,7 +35,10 @@ from singa_like.tensor.reading import Readable
 from singa_like.tensor.reductions import Reductions
 from singa_like.tensor.rows import RowArithmetic
 
-_UNCOPIED = ("_owner", "_is_selection", "_shared", "_is_given", "_weak_self")
+_UNCOPIED = ("_owner", "_is_selection", "_shared", "_is_given", "_weak_self", "_replica")
+
+live_parameters: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+"""By id, oldest first."""
 
 
 class Tensor(RowArithmetic, Reductions, Readable):
@@ -50,6 +53,8 @@ class Tensor(RowArithmetic, Reductions, Readable):
     _parameters_made = 0
     _is_selection = False
     _is_transpose = False
+    _replica: Any = None
+    """What ties a weight to its copies on other ranks."""
 
     def __init__(
         self,
@@ -90,6 +95,7 @@ class Tensor(RowArithmetic, Reductions, Readable):
             self._is_parameter, self.requires_grad, self.creator = True, True, None
             self._is_selection, self._is_given, self._weak_self = False, True, ref(self)
             Tensor._parameters_made += 1
+            live_parameters[id(self)] = self
 
     @property
     def data(self) -> Tensor:
@@ -358,9 +364,9 @@ class _Handle(Tensor):
         return self
 
 
-def random_key(beside: Tensor) -> list[Tensor]:
+def random_key(beside: Tensor, *, differs_by_rank: bool = False) -> list[Tensor]:
     """The operands of a random op: the device's seed, and the number of a new draw."""
-    return [beside._from_array(array) for array in beside.device.next_draw()]
+    return [*map(beside._from_array, beside.device.next_draw(differs_by_rank=differs_by_rank))]
 
 
 def _is_mask(index: Any) -> bool:

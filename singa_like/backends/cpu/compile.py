@@ -23,6 +23,7 @@ from singa_like.backends.cpu.winograd import (
 )
 from singa_like.backends.disk_cache import default_cache
 from singa_like.compiler.dag import Dag
+from singa_like.compiler.exchanges import hurried
 from singa_like.compiler.fusion import fuse_loops
 from singa_like.compiler.lowering import Lowering, Rule
 from singa_like.compiler.memory import plan_overwrites
@@ -144,7 +145,7 @@ class Compiler:
             for v in dag.after
             if (only_frees(kernels[v]) if v in kernels else not stages[v].writes)
         }
-        for vertex in dag.ordered(due, () if sequential else urgent):
+        for vertex in dag.ordered(due, hurried(stages, dag) | (set() if sequential else urgent)):
             yield kernels.get(vertex) or stages[vertex]
             for member in kernels[vertex].members if vertex in kernels else ():
                 for partial, (result, combine) in member.partials.items():

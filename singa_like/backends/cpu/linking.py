@@ -1,15 +1,16 @@
 """Gives every buffer an address and every stage its machine code, and so makes the plan."""
 
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from singa_like.backends.base import KernelReport, StageReport
 from singa_like.backends.cpu.grouping import Kernel
 from singa_like.backends.cpu.jit import Function, Jit
-from singa_like.backends.cpu.plan import Allocation, HostStep, Plan, View
+from singa_like.backends.cpu.plan import Allocation, HostStep, Plan, Receive, Reference, Send, View
 from singa_like.backends.cpu.schedule import Scheduled
 from singa_like.backends.cpu.segment import Address, Segment, can_overwrite
+from singa_like.compiler.exchanges import End, Start, parts_of_blocks
 from singa_like.compiler.memory import plan_arena
 from singa_like.compiler.repetition import Repetition
 from singa_like.compiler.stages import Guard, HostCall, Placement, Program, Stage
@@ -89,11 +90,8 @@ def link(
         elif isinstance(step, Guard):
             segment.add_check(step.number, step.reads[0])
         else:
-            assert isinstance(step, HostCall)
             program += [segment.words()] if segment else []
-            program.append(
-                HostStep(step.op, step.attrs, [*map(view, step.operands)], view(step.result))
-            )
+            program.append(_host_step(step, view))
             segment = Segment(addresses)
     program.append(segment.words())
 
@@ -117,6 +115,15 @@ def link(
     )
 
 
+def _host_step(stage: Stage, view: Callable[[Placement], View]) -> HostStep:
+    if isinstance(stage, Start):
+        return Send(stage.transfer, view(Placement(stage.block, (stage.block.size,), (1,))))
+    if isinstance(stage, End):
+        return Receive()
+    assert isinstance(stage, HostCall)
+    return Reference(stage.op, stage.attrs, [*map(view, stage.operands)], view(stage.result))
+
+
 def _place_in_arena(steps: Sequence[PlanStep], addresses: dict[Buffer, Address]) -> int:
     """Add the buffers that pass between steps to `addresses`. Returns the arena's size."""
     used = [dict.fromkeys(_buffers_in_memory(step)) for step in steps]
@@ -126,7 +133,7 @@ def _place_in_arena(steps: Sequence[PlanStep], addresses: dict[Buffer, Address])
         return isinstance(step, Kernel) and can_overwrite(step, old, new)
 
     sizes = {b: b.nbytes for buffers in used for b in buffers if b not in addresses}
-    offsets, total = plan_arena(used, sizes, reusable)
+    offsets, total = plan_arena(used, sizes, reusable, parts_of_blocks(steps))
     addresses |= {b: Address(ARENA, at) for b, at in offsets.items()}
     return total
 

@@ -6,7 +6,7 @@ import math
 from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from singa_like.backends.base import CheckFailedError, KernelReport, StageReport
 from singa_like.backends.cpu import _native
 from singa_like.ir.graph import Attrs, Op
 from singa_like.ir.types import Array, DType, Shape
+from singa_like.ops.exchange import Finish, Transfer
 
 # An arena is leased for one run. There is more than one only while runs overlap.
 _idle_arenas: list[tuple[int, object]] = []
@@ -47,11 +48,23 @@ class Allocation(NamedTuple):
     strides: Shape
 
 
-class HostStep(NamedTuple):
+class Reference(NamedTuple):
     op: Op
     attrs: Attrs
     operands: Sequence[View]
     result: View
+
+
+class Send(NamedTuple):
+    transfer: Transfer
+    block: View
+
+
+class Receive:
+    """Waits for the earliest `Send`."""
+
+
+HostStep: TypeAlias = Reference | Send | Receive
 
 
 @dataclass
@@ -107,22 +120,33 @@ class Run:
         plan, outcome = self._plan, self._outcome
         size, arena = _lease_arena(plan.leases.get(threads) or plan.lease(threads))
         self._operands[0] = arena
+        in_flight: list[Finish] = []
         try:
             for step in plan.steps:
-                if isinstance(step, HostStep):
-                    self._call_host(step)
-                    outcome[0] += 1
-                else:
+                if isinstance(step, array):
                     _native.run(
                         step, self._operands, plan.arena_bytes, threads, outcome, nanoseconds
                     )
                     if outcome[1]:
                         raise CheckFailedError(outcome[1] - 1, outcome[2])
+                else:
+                    self._call_host(step, in_flight)
+                    outcome[0] += 1
         finally:
             self._operands[0] = None
-            _idle_arenas.append((size, arena))
+            if not in_flight:  # Otherwise another thread may still be writing to it.
+                _idle_arenas.append((size, arena))
 
-    def _call_host(self, step: HostStep) -> None:
+    def _call_host(self, step: HostStep, in_flight: list[Finish]) -> None:
+        if isinstance(step, Send):
+            in_flight.append(step.transfer.start(self._array(step.block)))
+        elif isinstance(step, Receive):
+            in_flight[0]()
+            del in_flight[0]
+        else:
+            self._call_reference(step)
+
+    def _call_reference(self, step: Reference) -> None:
         with np.errstate(all="ignore"):
             result = step.op.reference(*map(self._array, step.operands), **step.attrs)
         self._array(step.result)[...] = result

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from singa_like.backends.cpu._native import MOST_THREADS
@@ -14,14 +14,25 @@ def checked_thread_count(count: int) -> int:
     return count
 
 
-def default_thread_count(root: Path = Path("/")) -> int:
-    """`SINGA_LIKE_NUM_THREADS`, or the cores that affinity and cgroup quotas allow."""
+def allowed_cores() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def default_thread_count(root: Path = Path("/"), neighbours: Sequence[set[int]] = ()) -> int:
+    """`SINGA_LIKE_NUM_THREADS`, or the cores that affinity and cgroup quotas allow.
+
+    They are shared with the other ranks on this host, whose allowed cores are `neighbours`.
+    """
     if chosen := os.environ.get("SINGA_LIKE_NUM_THREADS"):
         if not chosen.isdecimal():
             raise ValueError(f"SINGA_LIKE_NUM_THREADS must be a positive integer, not {chosen!r}")
         return checked_thread_count(int(chosen))
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, MOST_THREADS, *_quotas(root))
+    cores = allowed_cores()
+    rivals = sum(not cores.isdisjoint(theirs) for theirs in neighbours)
+    quotas = [quota // (1 + len(neighbours)) for quota in _quotas(root)]
+    return max(min(len(cores) // (1 + rivals), MOST_THREADS, *quotas), 1)
 
 
 def _quotas(root: Path) -> Iterator[int]:

@@ -4,12 +4,21 @@ from __future__ import annotations
 
 import math
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from singa_like.backends.cuda.gpu import Gpu
 from singa_like.ir.types import Array, DType, Shape
+
+
+class Span(NamedTuple):
+    """Elements that will be ready once `stream` has done its work so far."""
+
+    address: int
+    size: int
+    dtype: DType
+    stream: int
 
 
 class GpuArray:

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from singa_like.backends.base import KernelReport, StageReport
+from singa_like.backends.cuda.array import Span
 from singa_like.backends.cuda.kernels import Kernel, Kernels
 from singa_like.backends.cuda.plan import (
     ALIGNMENT,
@@ -18,10 +19,12 @@ from singa_like.backends.cuda.plan import (
 )
 from singa_like.backends.cuda.steps import Generated, Library, Loop, PlanStep
 from singa_like.backends.variants import Pattern, arguments, generalise
+from singa_like.compiler.exchanges import End, Start, parts_of_blocks
 from singa_like.compiler.memory import plan_arena
 from singa_like.compiler.stages import Guard, NestStage, Placement, Program, Stage
 from singa_like.ir.kernel import Buffer
 from singa_like.ir.types import round_up
+from singa_like.ops.exchange import Finish
 
 
 def link(
@@ -69,12 +72,14 @@ def link(
         arena_bytes=arena_bytes,
         stages=linker.stage_reports,
         kernels=linker.kernel_reports,
+        has_transfers=any(isinstance(step, Start) for step in steps),
     )
 
 
 class _Linker:
     def __init__(self, kernels: Kernels, shapes_vary: bool) -> None:
         self._store, self._shapes_vary = kernels, shapes_vary
+        self._in_flight: dict[Buffer, Finish] = {}
         self.kernels: list[Kernel] = []
         self.stage_reports: list[StageReport] = []
         self.kernel_reports: list[KernelReport] = []
@@ -91,6 +96,12 @@ class _Linker:
                 yield Launch(step.routine.start, [*words, addresses[step.workspace]], report)
             elif isinstance(step, Generated):
                 yield self._generated(step, addresses, self._report(step.stages, turns))
+            elif isinstance(step, Start):
+                send = functools.partial(_send, self._in_flight, step)
+                yield Launch(send, [addresses[step.block]], self._report([step], turns))
+            elif isinstance(step, End):
+                receive = functools.partial(_receive, self._in_flight, step)
+                yield Launch(receive, [], self._report([step], turns))
 
     def _generated(self, step: Generated, addresses: Mapping[Buffer, Word], report: int) -> Launch:
         first, *others = step.parts
@@ -143,6 +154,15 @@ class _Linker:
         return number
 
 
+def _send(in_flight: dict[Buffer, Finish], stage: Start, addresses: list[int], stream: int) -> None:
+    block = stage.block
+    in_flight[block] = stage.transfer.start(Span(addresses[0], block.size, block.dtype, stream))
+
+
+def _receive(in_flight: dict[Buffer, Finish], stage: End, *_: object) -> None:
+    in_flight.pop(stage.reads[0])()
+
+
 def _within(addresses: Mapping[Buffer, Word], placement: Placement) -> Word:
     operand, start = addresses[placement.buffer]
     return operand, start + placement.offset.offset * placement.buffer.dtype.itemsize
@@ -163,7 +183,7 @@ def _place_in_arena(steps: Sequence[PlanStep], addresses: dict[Buffer, Word]) ->
         return isinstance(stage, NestStage) and not others and stage.can_overwrite(old, new)
 
     sizes = {b: round_up(b.nbytes, ALIGNMENT) for each in used for b in each if b not in addresses}
-    offsets, total = plan_arena(used, sizes, reusable)
+    offsets, total = plan_arena(used, sizes, reusable, parts_of_blocks(steps))
     addresses |= {buffer: (ARENA, offset) for buffer, offset in offsets.items()}
     return total
 
@@ -176,4 +196,4 @@ def _buffers(step: PlanStep) -> list[Buffer]:
     if isinstance(step, Loop):
         inner = [buffer for each in step.steps for buffer in _buffers(each)]
         return [*step.stage.reads, *(buffer for buffer in inner if buffer not in step.stage.bound)]
-    return list(step.reads)
+    return [*step.reads, *step.writes]

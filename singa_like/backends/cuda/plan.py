@@ -54,11 +54,13 @@ class Plan:
     arena_bytes: int
     stages: Sequence[StageReport]
     kernels: Sequence[KernelReport]
+    has_transfers: bool
     replayer: Replayer = field(init=False)
 
     def __post_init__(self) -> None:
         traffic = sum(kernel.memory_bytes for kernel in self.kernels)
-        self.replayer = Replayer(len(self.launches), traffic)
+        # NCCL needs all ranks to capture alike, and each would decide that for itself.
+        self.replayer = Replayer(0 if self.has_transfers else len(self.launches), traffic)
 
 
 class Run:

@@ -15,6 +15,7 @@ from singa_like.backends.cuda.schedule import PACK_BYTES, Alignment
 from singa_like.backends.cuda.sorting import MergePass
 from singa_like.backends.cuda.source import Code
 from singa_like.compiler.dag import Dag
+from singa_like.compiler.exchanges import End, Start, hurried
 from singa_like.compiler.fusion import fuse_loops
 from singa_like.compiler.memory import plan_overwrites
 from singa_like.compiler.repetition import Repetition
@@ -45,7 +46,7 @@ class Loop(NamedTuple):
     steps: Sequence[PlanStep]
 
 
-PlanStep: TypeAlias = Generated | Library | Loop | Guard
+PlanStep: TypeAlias = Generated | Library | Loop | Guard | Start | End
 
 
 def plan_steps(
@@ -106,7 +107,8 @@ class _Planner:
             stage = self.stages[vertex]
             return -1 if isinstance(stage, Guard) else math.inf if stage.private else vertex
 
-        others = [self._step(v) for v in dag.ordered(due) if v not in first and v not in late]
+        order = dag.ordered(due, hurried(self.stages, dag))
+        others = [self._step(v) for v in order if v not in first and v not in late]
         return [*_together(first), *others, *(step for each in layers for step in _together(each))]
 
     def _step(self, vertex: int) -> PlanStep:
@@ -119,7 +121,7 @@ class _Planner:
             return self._library(stage)
         if isinstance(stage, Repetition):
             return self._loop(stage)
-        if isinstance(stage, Guard):
+        if isinstance(stage, Guard | Start | End):
             return stage
         raise NotImplementedError(f"{stage.name} has no kernel for a GPU")
 

@@ -136,7 +136,7 @@ def dropout(
     if not (current.scope.is_training or training_mode):
         return x, tensor.ones(x.shape, x.device, mask_dtype) if has_mask else None
     share = reshaped(cast(beside(0.5 if ratio is None else ratio, x), x.dtype), ())
-    key = random_key(x)
+    key = random_key(x, differs_by_rank=True)
     y = apply(random.dropout, x, share, *key)
     if not has_mask:
         return y, None

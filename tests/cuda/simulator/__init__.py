@@ -9,6 +9,7 @@ import pytest
 
 from singa_like.device import device
 from tests.cuda.simulator import libraries
+from tests.cuda.simulator.collectives import Nccl
 from tests.cuda.simulator.machine import Machine
 from tests.cuda.simulator.programs import Programs
 
@@ -19,7 +20,7 @@ class Simulator:
     def __init__(self, folder, *, with_nvrtc):
         libraries.load_without_driver(folder)
         self.machine, self._gpus = Machine(Programs(folder, with_nvrtc=with_nvrtc)), {}
-        self._libraries = libraries.Cublas(self.machine), libraries.Dnn(self.machine)
+        self._libraries = [kind(self.machine) for kind in (libraries.Cublas, libraries.Dnn, Nccl)]
 
     def __enter__(self):
         self._patch = pytest.MonkeyPatch()

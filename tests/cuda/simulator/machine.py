@@ -40,7 +40,7 @@ class Machine:
 
     def install(self, patch):
         names = """getDeviceCount getDeviceProperties setDevice memGetInfo memcpyAsync memsetAsync
-            streamCreateWithFlags streamSynchronize streamBeginCapture streamEndCapture
+            streamCreateWithFlags streamSynchronize streamBeginCapture streamEndCapture streamWaitEvent
             graphInstantiate graphLaunch graphDestroy graphExecDestroy eventCreate eventRecord
             eventCreateWithFlags eventQuery eventSynchronize eventElapsedTime eventDestroy"""
         replace(patch, runtime, self, names)
@@ -169,6 +169,9 @@ class Machine:
     def eventRecord(self, event, stream):
         self._events[event] = None
         self.enqueue(stream, lambda: self._events.update({event: time.perf_counter()}))
+
+    def streamWaitEvent(self, stream, event):
+        assert event in self._events  # All streams share one queue, which keeps their order.
 
     def eventQuery(self, event):
         return _NOT_READY if self._events.get(event, 0) is None else 0

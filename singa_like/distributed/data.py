@@ -1,0 +1,80 @@
+"""Shares samples out among the ranks, and combines what each finds."""
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from singa_like.distributed.communicator import RankError
+from singa_like.distributed.job import by_ranks, job
+from singa_like.ir.types import FLOAT64, Array
+from singa_like.tensor import Tensor
+
+
+def shard(count: int) -> Array:
+    """This rank's part of `range(count)`. Each index goes to exactly one rank."""
+    return np.array_split(np.arange(operator.index(count)), job().size)[job().rank]
+
+
+def batches(count: int, batch_size: int, seed: int | None = None) -> Iterator[Array]:
+    """This rank's indices for each step of an epoch, shuffled by rank 0's `seed` if there is one.
+
+    Each batch is weighed as it is handed out. A rank that the last leaves with nothing repeats a
+    sample, which then weighs nothing.
+    """
+    if operator.index(count) < 0 or operator.index(batch_size) < 1:
+        raise ValueError(f"batches: cannot make batches of {batch_size} from {count} samples")
+    sizes, seeds = zip(*job().meet("batches", (f"{count} by {batch_size}", seed)), strict=True)
+    if len(set(sizes)) > 1:
+        raise RankError(f"batches: the ranks ask for different ones: {by_ranks(sizes)}")
+    shuffler = None if seeds[0] is None else np.random.default_rng(seeds[0])
+    order = shuffler.permutation(count) if shuffler else np.arange(count)
+    return _weighed(order, batch_size * job().size)
+
+
+def weigh(samples: float | None) -> None:
+    """From now on this rank's gradients count as the mean of so many samples; None for equally."""
+    if samples is not None and not samples >= 0:
+        raise ValueError(f"weigh: a batch cannot have {samples} samples")
+    job().samples = None if samples is None else float(samples)
+
+
+def total(value: Any) -> Any:
+    """The sum over the ranks of a number, an array or a Tensor, as a number or an array."""
+    return _plain(np.sum(job().meet("a total", _as_array(value)), axis=0))
+
+
+def mean(value: Any, count: float | None = None) -> Any:
+    """Over all the ranks' samples, where this one's `value` is the mean of `count`.
+
+    That is by default the weight of its batch. A rank with no samples may give any value.
+    """
+    count = job().samples if count is None else count
+    own = _as_array(value).astype(FLOAT64)
+    said = job().meet("a mean", (own, 1 if count is None else count))
+    if not any(n for _, n in said):
+        raise ValueError("mean: no rank has any samples")
+    values, counts = zip(*((x, n) for x, n in said if n), strict=True)
+    return _plain(np.average(values, axis=0, weights=counts))
+
+
+def _weighed(order: Array, step: int) -> Iterator[Array]:
+    try:
+        for start in range(0, len(order), step):
+            whole = order[start : start + step]
+            own = whole[shard(len(whole))]
+            weigh(len(own))
+            yield own if len(own) else whole[:1]
+    finally:
+        weigh(None)
+
+
+def _as_array(value: Any) -> Array:
+    """A Tensor of one element, such as a loss, counts as a number."""
+    array = np.asarray(value)
+    return array.reshape(()) if isinstance(value, Tensor) and array.size == 1 else array
+
+
+def _plain(value: Array) -> Any:
+    return value if value.ndim else value.item()

@@ -1,0 +1,66 @@
+"""Joins the job that a launcher started, shares the host's cores, and ends it all on a failure."""
+
+import atexit
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from singa_like.backends.cpu.threads import default_thread_count
+from singa_like.device.device import Device, cpu
+from singa_like.distributed.communicator import Communicator, RankError
+
+_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_RANKS = ("PMI_RANK", "PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE")
+
+
+def connect(
+    on_knock: Callable[[int, Any, int], None], at_exit: Callable[[], object]
+) -> Communicator:
+    """With no launcher, MPI is neither needed nor started."""
+    variable = next((name for name in (*_SIZES, *_RANKS) if name in os.environ), None)
+    promised = int(os.environ[variable]) if variable in _SIZES else None
+    if (variable is None and "mpi4py.MPI" not in sys.modules) or promised == 1:
+        return Communicator()
+    try:
+        from threadpoolctl import threadpool_limits  # noqa: PLC0415
+
+        from singa_like.distributed.mpi import Mpi  # noqa: PLC0415
+    except ImportError as error:
+        raise ImportError(f'{error}. Several ranks need pip install "singa_like[mpi]"') from error
+    mpi = Mpi(on_knock)
+    if promised not in (None, mpi.size):
+        raise RankError(
+            f"the launcher says that there are {promised} ranks ({variable}), but MPI says "
+            f"{mpi.size}. Use the mpirun that belongs to the MPI library which mpi4py loads"
+        )
+    if mpi.size == 1:
+        return Communicator()
+    Device.rank = mpi.rank
+    if not cpu.has_chosen_threads:
+        cpu.threads = default_thread_count(neighbours=mpi.neighbours)
+    threadpool_limits(cpu.threads, "blas")
+    process, show = os.getpid(), sys.excepthook
+
+    def fail(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+        if os.getpid() != process or not mpi.is_open:
+            show(kind, error, trace)
+            return
+        sys.stdout.flush()
+        report = "".join(traceback.format_exception(error))
+        print(
+            f"Rank {mpi.rank} of {mpi.size} failed:\n{report}", end="", file=sys.stderr, flush=True
+        )
+        mpi.abort()
+
+    def leave() -> None:
+        try:
+            if os.getpid() == process and mpi.is_open:
+                at_exit()
+        except BaseException as error:
+            fail(type(error), error, None)
+
+    sys.excepthook = fail
+    atexit.register(leave)
+    return mpi

@@ -1,0 +1,273 @@
+"""Data-parallel training: each rank has the whole model and a part of the batch."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from singa_like import autograd
+from singa_like.device.scope import scoped
+from singa_like.distributed.communicator import Communicator
+from singa_like.distributed.job import flush_exchanges, job
+from singa_like.distributed.replicas import keep_own, replicas, settle
+from singa_like.distributed.sparse import start_sparse
+from singa_like.distributed.step import Send, Step, chunks
+from singa_like.distributed.transfers import Arrival, Broadcast, Sum, start
+from singa_like.ir.types import FLOAT64, Shape, bfloat16
+from singa_like.opt.by_hand import Collectives, assign, require_sparsity, widened
+from singa_like.opt.optimizer import Optimizer, Parameters, listed, nothing_to_update
+from singa_like.tensor import Tensor
+from singa_like.tensor.promotion import cast, require_tensor
+
+THRESHOLD = 1 << 21
+
+by_serial = weakref.WeakValueDictionary[int, "DistOpt"]()
+"""The ranks make theirs in the same order."""
+_serials = itertools.count()
+
+
+class DistOpt(Collectives):
+    """Makes `opt` train one model on all the ranks. Its attributes can be used through this.
+
+    A chunk has at most `buffSize` elements, unless it is one parameter. With `shard`, only one rank
+    keeps each parameter's state and updates it. `nccl_id` is not needed, as MPI shares one.
+    """
+
+    def __init__(
+        self,
+        opt: Optimizer,
+        nccl_id: object = None,
+        local_rank: int | None = None,
+        world_size: int | None = None,
+        buffSize: int = 1 << 22,
+        *,
+        shard: bool = False,
+    ) -> None:
+        if not isinstance(opt, Optimizer):
+            raise TypeError(f"DistOpt: expected an optimizer, not {type(opt).__name__}")
+        super().__init__()
+        for name, given in {"local_rank": local_rank, "world_size": world_size}.items():
+            if given is not None and given != (actual := getattr(self, name)):
+                raise ValueError(f"DistOpt: {name} is {given}, but MPI says {actual}")
+        self.buffSize, self._shards = operator.index(buffSize), shard and job().size > 1
+        self._owners: dict[int, int] = {}
+        """The rank that updates each parameter, by its number."""
+        self._loads = [0] * job().size
+        self._turn, self._has_diverged = 0, False
+        self._random_states: Sequence[tuple[int, int]] = ()
+        """Each rank's, at the last step."""
+        by_serial[next(_serials)] = self
+        self.opt = opt
+        replicas().watch(Optimizer)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "opt":
+            raise AttributeError(name)
+        return getattr(self.opt, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_inner = not name.startswith("_") and hasattr(vars(self).get("opt"), name)
+        object.__setattr__(self.opt if is_inner else self, name, value)
+
+    @property
+    def communicator(self) -> Communicator:
+        return job().communicator
+
+    @property
+    def world_size(self) -> int:
+        return job().size
+
+    @property
+    def global_rank(self) -> int:
+        return job().rank
+
+    @property
+    def local_rank(self) -> int:
+        return job().communicator.local_rank
+
+    @property
+    def bytes_sent(self) -> int:
+        """All that this rank has put into exchanges so far."""
+        return job().bytes_sent
+
+    def __call__(self, loss: Tensor, params: Parameters | None = None) -> None:
+        self.backward_and_update(loss, params=params)
+
+    def backward_and_update(
+        self, loss: Tensor, threshold: int = THRESHOLD, *, params: Parameters | None = None
+    ) -> None:
+        """Averages the gradients, in chunks of about `threshold` elements."""
+        if job().size == 1:
+            self.opt.backward_and_update(loss, params)
+            return
+        step = self._begin(loss, params, "plain", threshold)
+        self._update(step, threshold, lambda chunk, own: _sum(chunk, widened(own)))
+
+    def backward_and_update_half(
+        self,
+        loss: Tensor,
+        threshold: int = THRESHOLD,
+        clipping: bool = False,
+        clip_Value: float = 100,
+        *,
+        params: Parameters | None = None,
+    ) -> None:
+        """Sends bfloat16, which has float32's range. `clipping` bounds each rank's entries."""
+        step = self._begin(loss, params, "half", threshold)
+        bound = clip_Value * step.share
+
+        def send(chunk: Sequence[Tensor], own: Sequence[Tensor]) -> Arrival:
+            own = [autograd.clip(g, -bound, bound) for g in own] if clipping else own
+            return _sum(chunk, [cast(gradient, bfloat16()) for gradient in own])
+
+        self._update(step, threshold, send)
+
+    def backward_and_sparse_update(
+        self,
+        loss: Tensor,
+        threshold: int = THRESHOLD,
+        spars: float = 0.05,
+        topK: bool = False,
+        corr: bool = True,
+        *,
+        params: Parameters | None = None,
+    ) -> None:
+        """Sends the entries of at least magnitude `spars`, or with `topK` that share of each chunk.
+
+        With `corr`, the rest is added to the next gradient.
+        """
+        require_sparsity(spars, is_share=topK)
+        step = self._begin(loss, params, "sparse", threshold)
+        limit = spars if topK else spars / job().size
+
+        def send(chunk: Sequence[Tensor], own: Sequence[Tensor]) -> Arrival:
+            backlogs = [*map(self.opt._states.of, chunk)] if corr else []
+            return start_sparse(widened(own), _orders(chunk), backlogs, limit, is_share=topK)
+
+        self._update(step, threshold, send)
+
+    def backward_and_partial_update(
+        self, loss: Tensor, threshold: int = THRESHOLD, *, params: Parameters | None = None
+    ) -> None:
+        """Updates with this rank's own gradients, and then averages the next chunk of weights."""
+        if self._shards:
+            raise ValueError(
+                "a partial update needs all the state on each rank, and so shard=False"
+            )
+        step = self._begin(loss, params, "partial", threshold)
+        groups = list(chunks(step.parameters, threshold, self.buffSize))
+        self.opt._record_step(step.gradients(step.share * job().size, groups, _kept))
+        self.opt._change(self, "_has_diverged", job().size > 1)
+        chunk = groups[self._turn % len(groups)]
+        self.opt._change(self, "_turn", self._turn + 1)
+        with scoped(buffering=True):
+            assign(chunk, _sum(chunk, [p / job().size for p in widened(chunk)])())
+        self._end(step)
+
+    def average_parameters(self) -> None:
+        """After partial updates, makes the weights and the optimizer's state alike on all ranks."""
+        job().meet("average_parameters")
+        states = [(p, state) for p, state in self.opt._states if p._replica and p._replica.settled]
+        for parameter, state in sorted(states, key=lambda pair: pair[0]._replica.number):
+            if self._has_diverged:
+                slots = [state.slots[name] for name in sorted(state.slots)]
+                sums = [] if state.gradient_sum is None else [state.gradient_sum]
+                _average([parameter, *slots, *sums], 1 / job().size)
+                settle([parameter])
+        self._has_diverged = False
+
+    def update(self, param: Tensor, grad: Tensor) -> None:
+        """`grad` is a sum over the ranks."""
+        self.opt.update(param, grad / job().size)
+
+    def apply(self, name: str, param: Tensor, grad: Tensor) -> None:
+        self.update(param, grad)
+
+    def get_states(self, params: Mapping[str, Tensor] | None = None) -> dict[str, Any]:
+        """This rank's. A checkpoint has every rank's."""
+        flush_exchanges()
+        own = {"turn": self._turn, "has_diverged": self._has_diverged}
+        return {**self.opt.get_states(params), **own}
+
+    def set_states(
+        self, states: Mapping[str, Any], params: Mapping[str, Tensor] | None = None
+    ) -> None:
+        self.opt.set_states(states, params)
+        self._resume(states, params or {})
+
+    def _resume(self, states: Mapping[str, Any], params: Mapping[str, Tensor]) -> None:
+        self._turn, self._has_diverged = states.get("turn", 0), states.get("has_diverged", False)
+        self._random_states = ()
+        if self._has_diverged:
+            keep_own(p for p in params.values() if p._is_parameter)
+
+    def _begin(self, loss: Tensor, params: Parameters | None, method: str, threshold: int) -> Step:
+        require_tensor(loss)
+        if self._has_diverged and method != "partial":
+            self.average_parameters()
+        opt, wanted = self.opt, None if params is None else set(map(id, listed(params)))
+        exchange = method, operator.index(threshold), self.buffSize, self._shards
+        settings = {"step_counter": opt.step_counter, "accumulate": opt.accumulate}
+        kinds = {"the kind": type(opt).__name__, "the exchange": exchange}
+        step = Step(loss, wanted, {**kinds, **settings, **opt._settings({})})
+        if not step.parameters:
+            raise nothing_to_update(self, params)
+        if not self._has_diverged:
+            step.equalise()
+        self._random_states = step.random_states
+        return step
+
+    def _update(self, step: Step, threshold: int, send: Send) -> None:
+        owned = self._shared_out(step.parameters) if self._shards else []
+        groups = list(chunks(step.parameters, threshold, self.buffSize))
+        updates = self.opt.step_counter
+        self.opt._record_step(step.gradients(step.share, groups, send))
+        for owner, own in enumerate(owned if self.opt.step_counter > updates else ()):
+            for chunk in chunks(own, threshold, self.buffSize):
+                transfer = Broadcast(job().engine(chunk[0].device), owner)
+                with scoped(buffering=True):
+                    assign(chunk, start(transfer, [p.detach() for p in chunk], _orders(chunk))())
+        self._end(step)
+
+    def _end(self, step: Step) -> None:
+        if step.statistics and job().size > 1:
+            with scoped(buffering=True):
+                _average(step.statistics, step.share)
+        settle([*step.parameters, *step.statistics])
+        self.opt._end_step()
+
+    def _shared_out(self, parameters: Sequence[Tensor]) -> list[list[Tensor]]:
+        """Those of each rank. A new one goes to the rank that has least, the largest first."""
+        new = [p for p in parameters if p._replica.number not in self._owners]
+        for parameter in sorted(new, key=Tensor.size, reverse=True):
+            owner = self._owners[parameter._replica.number] = self._loads.index(min(self._loads))
+            self._loads[owner] += parameter.size()
+        owned: list[list[Tensor]] = [[] for _ in self._loads]
+        for parameter in parameters:
+            owner, state = self._owners[parameter._replica.number], self.opt._states.of(parameter)
+            owned[owner].append(parameter)
+            if owner != job().rank:
+                state.is_foreign, state.slots, state.steps = True, {}, 0
+        return owned
+
+
+def _orders(weights: Sequence[Tensor]) -> list[Shape]:
+    return [weight._replica.order for weight in weights]
+
+
+def _sum(weights: Sequence[Tensor], values: Sequence[Tensor]) -> Arrival:
+    return start(Sum(job().engine(values[0].device)), values, _orders(weights))
+
+
+def _kept(weights: Sequence[Tensor], values: Sequence[Tensor]) -> Arrival:
+    return lambda: values
+
+
+def _average(tensors: Sequence[Tensor], share: float) -> None:
+    """In float64, so that values on which the ranks agree stay as they are."""
+    parts = [cast(t.detach(), FLOAT64) * share for t in tensors]
+    orders = [tuple(range(t.ndim())) for t in tensors]
+    assign(tensors, start(Sum(job().engine(parts[0].device)), parts, orders)())

@@ -1,0 +1,40 @@
+"""NCCL for one rank."""
+
+# Methods take the place of NVIDIA's functions, under their names.
+# ruff: noqa: N802
+
+from cupy.cuda import nccl, runtime
+
+from tests.cuda.simulator.signatures import replace
+
+_ITEM_BYTES = {
+    nccl.NCCL_UINT8: 1,
+    nccl.NCCL_BFLOAT16: 2,
+    nccl.NCCL_FLOAT32: 4,
+    nccl.NCCL_FLOAT64: 8,
+}
+
+
+class Nccl:
+    def __init__(self, machine):
+        self._machine, self._real = machine, nccl.NcclCommunicator
+
+    def install(self, patch):
+        replace(patch, nccl, self, "NcclCommunicator")
+        patch.setattr(nccl, "get_unique_id", lambda: bytes(128))
+
+    def NcclCommunicator(self, size, shared_id, rank):
+        assert (size, len(shared_id), rank) == (1, 128, 0)
+        return self
+
+    def allReduce(self, source, target, count, kind, operation, stream):
+        assert operation == nccl.NCCL_SUM
+        self._copy(source, target, count * _ITEM_BYTES[kind], stream)
+
+    def broadcast(self, source, target, count, kind, root, stream):
+        assert root == 0
+        self._copy(source, target, count * _ITEM_BYTES[kind], stream)
+
+    def _copy(self, source, target, nbytes, stream):
+        self._machine.calls["nccl"] += 1
+        self._machine.memcpyAsync(target, source, nbytes, runtime.memcpyDeviceToDevice, stream)
