@@ -3,6 +3,8 @@
 # Methods take the place of NVIDIA's functions, under their names.
 # ruff: noqa: N802
 
+from types import SimpleNamespace
+
 from cupy.cuda import nccl, runtime
 
 from tests.cuda.simulator.signatures import replace
@@ -20,12 +22,17 @@ class Nccl:
         self._machine, self._real = machine, nccl.NcclCommunicator
 
     def install(self, patch):
+        self._patch = patch
         replace(patch, nccl, self, "NcclCommunicator")
         patch.setattr(nccl, "get_unique_id", lambda: bytes(128))
 
     def NcclCommunicator(self, size, shared_id, rank):
         assert (size, len(shared_id), rank) == (1, 128, 0)
-        return self
+        # One that was never initialised converts its arguments, and then fails harmlessly.
+        blank = self._real.__new__(self._real)
+        checked = SimpleNamespace(allReduce=blank.allReduce, broadcast=blank.broadcast)
+        replace(self._patch, checked, self, "allReduce broadcast")
+        return checked
 
     def allReduce(self, source, target, count, kind, operation, stream):
         assert operation == nccl.NCCL_SUM
@@ -36,5 +43,4 @@ class Nccl:
         self._copy(source, target, count * _ITEM_BYTES[kind], stream)
 
     def _copy(self, source, target, nbytes, stream):
-        self._machine.calls["nccl"] += 1
         self._machine.memcpyAsync(target, source, nbytes, runtime.memcpyDeviceToDevice, stream)

@@ -40,7 +40,8 @@ class Machine:
 
     def install(self, patch):
         names = """getDeviceCount getDeviceProperties setDevice memGetInfo memcpyAsync memsetAsync
-            streamCreateWithFlags streamSynchronize streamBeginCapture streamEndCapture streamWaitEvent
+            streamCreateWithFlags streamSynchronize streamBeginCapture streamEndCapture
+            streamWaitEvent
             graphInstantiate graphLaunch graphDestroy graphExecDestroy eventCreate eventRecord
             eventCreateWithFlags eventQuery eventSynchronize eventElapsedTime eventDestroy"""
         replace(patch, runtime, self, names)
