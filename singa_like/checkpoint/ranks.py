@@ -67,7 +67,7 @@ def own_view(contents: Contents, resumed: Sequence[str]) -> Contents:
 @dataclass
 class _Collection(Favour):
     path: str
-    serials: Mapping[str, int]
+    serials: Mapping[str, tuple[str, int]]
     numbers: Mapping[str, int | None]
 
     @classmethod
@@ -98,7 +98,7 @@ class _Collection(Favour):
 
 def _differs_by_rank(optimizer: DistOpt, saved: Mapping[str, Any]) -> bool:
     has_backlog = any("unsent" in fields for fields in saved["parameters"].values())
-    return optimizer._shards or optimizer._has_diverged or has_backlog
+    return bool(optimizer._shards) or optimizer._has_diverged or has_backlog
 
 
 def _own_part(optimizer: DistOpt, tensors: Mapping[str, Tensor]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 if TYPE_CHECKING:
     from singa_like.device.recording import Recording
@@ -34,6 +35,8 @@ class Scope:
         self.layers: list[Any] = []
         """The layers being called, outermost first."""
         self.in_module = False
+        self.is_building = False
+        """Whether a layer is making its weights."""
 
     @property
     def is_training(self) -> bool:
@@ -50,6 +53,9 @@ class _PerThread(threading.local):
 
 
 current = _PerThread()
+
+live_layers: WeakValueDictionary[int, Any] = WeakValueDictionary()
+"""Of all threads, by id, oldest first."""
 
 
 @contextmanager

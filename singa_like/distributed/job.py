@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 from singa_like.device import Device
 from singa_like.device.scope import current
+from singa_like.distributed import failures
 from singa_like.distributed.communicator import Engine, RankError
 from singa_like.distributed.launch import connect
 
@@ -33,8 +35,10 @@ class _Message(NamedTuple):
 
 class Job:
     def __init__(self) -> None:
-        self.communicator = connect(self._answer_knock, lambda: self.meet("its exit"))
+        self.communicator = connect(self._answer_knock)
         self.rank, self.size = self.communicator.rank, self.communicator.size
+        if self.size > 1:
+            failures.watch(_leave)
         self.samples: float | None = None
         """How many this rank's batch has, if that is known."""
         self.bytes_sent = 0
@@ -130,3 +134,13 @@ def local_rank() -> int:
 
 def barrier() -> None:
     job().meet("a barrier")
+
+
+def _leave() -> None:
+    # A program that has started MPI itself, and never joined a job, is none of this library's.
+    if job.cache_info().currsize or "mpi4py.MPI" not in sys.modules:
+        job().meet("its exit")
+
+
+if failures.is_left_to_hang():
+    failures.watch(_leave)

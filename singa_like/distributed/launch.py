@@ -1,9 +1,7 @@
-"""Joins the job that a launcher started, shares the host's cores, and ends it all on a failure."""
+"""Joins the job that a launcher started, and shares the host's cores among its ranks."""
 
-import atexit
 import os
 import sys
-import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -15,9 +13,7 @@ _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP
 _RANKS = ("PMI_RANK", "PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE")
 
 
-def connect(
-    on_knock: Callable[[int, Any, int], None], at_exit: Callable[[], object]
-) -> Communicator:
+def connect(on_knock: Callable[[int, Any, int], None]) -> Communicator:
     """With no launcher, MPI is neither needed nor started."""
     variable = next((name for name in (*_SIZES, *_RANKS) if name in os.environ), None)
     promised = int(os.environ[variable]) if variable in _SIZES else None
@@ -41,26 +37,4 @@ def connect(
     if not cpu.has_chosen_threads:
         cpu.threads = default_thread_count(neighbours=mpi.neighbours)
     threadpool_limits(cpu.threads, "blas")
-    process, show = os.getpid(), sys.excepthook
-
-    def fail(kind: type[BaseException], error: BaseException, trace: Any) -> None:
-        if os.getpid() != process or not mpi.is_open:
-            show(kind, error, trace)
-            return
-        sys.stdout.flush()
-        report = "".join(traceback.format_exception(error))
-        print(
-            f"Rank {mpi.rank} of {mpi.size} failed:\n{report}", end="", file=sys.stderr, flush=True
-        )
-        mpi.abort()
-
-    def leave() -> None:
-        try:
-            if os.getpid() == process and mpi.is_open:
-                at_exit()
-        except BaseException as error:
-            fail(type(error), error, None)
-
-    sys.excepthook = fail
-    atexit.register(leave)
     return mpi

@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from mpi4py import MPI
@@ -46,15 +46,6 @@ class Mpi(Communicator):
         """The round that a rank waits in, that rank, and its message."""
         self._is_awaited = False
         self._waiting = queue.SimpleQueue[tuple[Callable[[], None], Future[None]]]()
-        threading.Thread(target=self._transfer_forever, name="transfers", daemon=True).start()
-
-    @property
-    def is_open(self) -> bool:
-        return not MPI.Is_finalized()
-
-    def abort(self) -> NoReturn:
-        time.sleep(0.2)  # For the launcher to pass on what has been printed.
-        MPI.COMM_WORLD.Abort(1)
 
     def add_up(self, block: Array) -> Finish:
         is_narrow = is_bfloat16(block.dtype)
@@ -119,6 +110,8 @@ class Mpi(Communicator):
 
     def _in_background(self, transfer: Callable[[], None]) -> Finish:
         future, number = Future[None](), self.transfers
+        if not number:
+            threading.Thread(target=self._transfer_forever, name="transfers", daemon=True).start()
         self.transfers += 1
         self._waiting.put((transfer, future))
 

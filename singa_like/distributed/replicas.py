@@ -1,4 +1,4 @@
-"""Finds each weight's copies on the other ranks, and gives them all rank 0's value.
+"""Ties each weight to its copies on the other ranks, and gives them all rank 0's value.
 
 That is done just before an op first uses the weight, so it needs no call from the user, and covers
 layers that are built late or on one rank only. All the ranks then know the weight by one number.
@@ -9,19 +9,18 @@ from __future__ import annotations
 import functools
 import gc
 import weakref
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from singa_like.backends.base import element_strides
 from singa_like.device.scope import current
+from singa_like.distributed.addresses import Address, address_of, companions, is_numbered
 from singa_like.distributed.communicator import RankError
 from singa_like.distributed.job import Favour, by_ranks, job
 from singa_like.ir.types import Shape, axis_order
 from singa_like.tensor import Tensor
 from singa_like.tensor.base import before_use
-from singa_like.tensor.tensor import live_parameters
 
 _MOST_FAULTS_SHOWN = 8
 
@@ -39,35 +38,15 @@ class Replica:
     """The value that the last step left it with."""
 
 
-class _Key(NamedTuple):
-    """A dotted name; or, for a parameter without one, its type. Equal ones go by their order."""
-
-    label: str
-    place: int
-
-
 class Replicas:
     def __init__(self) -> None:
         self._numbered: list[weakref.ref[Tensor]] = []
         self._statistics: list[weakref.ref[Tensor]] = []
-        self._models = weakref.WeakValueDictionary[int, Any]()
 
-    def watch(self, local_kind: type) -> None:
-        """From now on. A model whose optimizer is of `local_kind` is left to its own rank."""
-        self._local_kind = local_kind
+    def watch(self) -> None:
         if job().size > 1 and not before_use:
-            gc.collect()  # Each rank must count the same parameters.
-            before_use.append(self._before_use)
-
-    def require(self, tensors: Iterable[Tensor]) -> None:
-        """Gives them numbers, or raises on all the ranks."""
-        unknown = {id(t): t for t in tensors if not _is_numbered(t)}
-        for model in list(self._models.values()) if unknown else ():
-            own = [t for _, t in model._tensors() if not _is_numbered(t)]
-            if not unknown.keys().isdisjoint(map(id, own)):  # Its statistics come along.
-                self._ask(own, is_required=False)
-        if missing := [t for t in unknown.values() if not _is_numbered(t)]:
-            self._ask(missing, is_required=True)
+            gc.collect()  # Each rank must count the same layers and parameters.
+            before_use.append(_before_use)
 
     def chosen(self, mask: int) -> list[Tensor]:
         """Those whose numbers' bits are set, the latest first, as backward will reach them."""
@@ -82,56 +61,19 @@ class Replicas:
     def statistics(self) -> Iterator[Tensor]:
         return (tensor for ref in self._statistics if (tensor := ref()) is not None)
 
-    def grant(self, requests: Sequence[_Search], asked: Mapping[_Key, Tensor]) -> None:
-        for model in list(self._models.values()):
-            for request in requests:
-                model._build_like(request.builds.get(type(model).__qualname__, {}))
-        keys = list(dict.fromkeys(key for request in requests for key in request.keys))
-        known = asked if asked.keys() >= set(keys) else {**self._candidates(), **asked}
-        own = [known.get(key) for key in keys]
-        types = job().communicator.all_say(["missing" if t is None else str(t._type) for t in own])
+    def grant(self, search: _Search, asker: Any) -> None:
+        own = search.address.resolve(asker)
+        described = job().communicator.all_say([*map(_description, own)])
         found, faults = [], []
-        for key, tensor, each in zip(keys, own, zip(*types, strict=True), strict=True):
-            if tensor is not None and len(set(each)) == 1:
+        for label, tensor, *each in zip(search.address.labels, own, *described, strict=True):
+            if tensor is None or len(set(each)) > 1:
+                faults.append(f"{label} is {by_ranks(each)}")
+            elif not is_numbered(tensor):
                 found.append(tensor)
-            else:
-                faults.append(f"{key.label} is {by_ranks(each)}")
         self._number(found)
-        if faults and any(request.is_required for request in requests):
+        if faults and search.is_required:
             shown = "\n  - ".join(faults[:_MOST_FAULTS_SHOWN])
-            raise RankError(f"the ranks' models differ in {len(faults)} weights:\n  - {shown}")
-
-    def _before_use(self, operands: Sequence[Any]) -> None:
-        new = [x for x in operands if getattr(x, "_is_parameter", False) and not _is_used(x)]
-        scope = current.scope
-        if not new or scope.gradients is False or all(id(x) in scope.constants for x in new):
-            return
-        optimizer = None
-        for model in scope.layers[:1]:
-            self._models[id(model)], optimizer = model, getattr(model, "optimizer", None)
-            model._name_tensors()
-            new = [*(t for _, t in model._tensors() if not _is_used(t)), *new]
-        if isinstance(optimizer, self._local_kind):
-            keep_own(new)
-            for tensor in new:
-                tensor._replica.is_used = True
-        else:
-            self._ask(new, is_required=False)
-
-    def _ask(self, tensors: Sequence[Tensor], *, is_required: bool) -> None:
-        wanted = {id(tensor): tensor for tensor in tensors}
-        loose = {key: t for key, t in _loose_parameters().items() if id(t) in wanted}
-        asked = {**_keyed(t for t in wanted.values() if _is_named(t)), **loose}
-        for tensor in tensors:
-            _replica_of(tensor).is_used = True
-        builds = {type(model).__qualname__: model._builds() for model in current.scope.layers[:1]}
-        job().ask(_Search(list(asked), builds, is_required), asked)
-
-    def _candidates(self) -> dict[_Key, Tensor]:
-        found = _loose_parameters()
-        for model in list(self._models.values()):
-            found |= _keyed(t for _, t in model._tensors() if _is_named(t) and not _is_numbered(t))
-        return found
+            raise RankError(f"the ranks' models differ:\n  - {shown}")
 
     def _number(self, tensors: Sequence[Tensor]) -> None:
         own = [axis_order(element_strides(tensor._stored())) for tensor in tensors]
@@ -147,18 +89,33 @@ class Replicas:
 
 @dataclass
 class _Search(Favour):
-    keys: Sequence[_Key]
-    builds: Mapping[str, Any]
+    address: Address
     is_required: bool
 
     @classmethod
     def grant(cls, requests: Mapping[int, _Search], context: Any) -> None:
-        replicas().grant(list(requests.values()), context or {})
+        done: list[_Search] = []
+        for search in requests.values():
+            if search not in done:
+                replicas().grant(search, context)
+                done.append(search)
 
 
 @functools.cache
 def replicas() -> Replicas:
     return Replicas()
+
+
+def require(tensors: Iterable[Tensor]) -> None:
+    """Gives them numbers, or raises on all the ranks."""
+    unknown = {id(tensor): tensor for tensor in tensors if not is_numbered(tensor)}
+    for tensor in unknown.values():
+        if not is_numbered(tensor):
+            # First with the rest of its model, since statistics and frozen weights matter too.
+            model, others = companions(tensor)
+            _ask(model, others, is_required=False)
+            if missing := [t for t in others if id(t) in unknown and not is_numbered(t)]:
+                _ask(model, missing, is_required=True)
 
 
 def equalise(tensors: Sequence[Tensor], *, spares_own: bool = False) -> None:
@@ -200,24 +157,32 @@ def _is_used(tensor: Tensor) -> bool:
     return tensor._replica is not None and tensor._replica.is_used
 
 
-def _is_numbered(tensor: Tensor) -> bool:
-    return tensor._replica is not None and tensor._replica.number is not None
+def _description(tensor: Tensor | None) -> str:
+    if tensor is None:
+        return "missing"
+    return f"weight {tensor._replica.number}" if is_numbered(tensor) else str(tensor._type)
 
 
-def _is_named(tensor: Tensor) -> bool:
-    return "." in (tensor.name or "") or not tensor._is_parameter
+def _before_use(operands: Sequence[Any]) -> None:
+    for x in operands:
+        if getattr(x, "_is_parameter", False) and not _is_used(x) and _is_training(x):
+            model, tensors = companions(x)
+            if getattr(getattr(model, "optimizer", None), "_is_local", False):
+                keep_own(tensors)
+            else:
+                _ask(model, tensors, is_required=False)
+            for tensor in tensors:
+                _replica_of(tensor).is_used = True
 
 
-def _loose_parameters() -> dict[_Key, Tensor]:
-    return _keyed(
-        t for t in list(live_parameters.values()) if not (_is_named(t) or _is_numbered(t))
-    )
+def _is_training(parameter: Tensor) -> bool:
+    """Whether a use here and now is part of a training step."""
+    scope = current.scope
+    if scope.gradients is not False:
+        return id(parameter) not in scope.constants
+    is_in_step = scope.in_module and bool(scope.layers) and scope.layers[0].training
+    return is_in_step and not scope.is_building
 
 
-def _keyed(tensors: Iterable[Tensor]) -> dict[_Key, Tensor]:
-    counts, keyed = Counter[str](), {}
-    for tensor in tensors:
-        label = str(tensor.name) if _is_named(tensor) else f"a parameter of {tensor._type}"
-        keyed[_Key(label, counts[label])] = tensor
-        counts[label] += 1
-    return keyed
+def _ask(model: Any, tensors: Sequence[Tensor], *, is_required: bool) -> None:
+    job().ask(_Search(address_of(model, tensors), is_required), model)

@@ -2,12 +2,13 @@
 
 import functools
 import operator
+import zlib
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from singa_like.distributed.communicator import RankError
 from singa_like.distributed.job import by_ranks, job
-from singa_like.distributed.replicas import equalise, has_changed, mask_of, replicas
+from singa_like.distributed.replicas import equalise, has_changed, mask_of, replicas, require
 from singa_like.distributed.transfers import Arrival
 from singa_like.tensor import Tensor, zeros_like
 from singa_like.tensor.backward import find_gradients
@@ -23,6 +24,7 @@ class _Report(NamedTuple):
 
     reached: int
     changed: int
+    checksum: int
     statistics: int
     samples: float
     random_state: tuple[int, int]
@@ -47,11 +49,12 @@ class Step:
         self._may_send_early = not any(
             type(entry) is Custom or entry.pullback.origin.op.has_effects for entry in entries
         )
-        replicas().require(self._reached.values())
-        samples = job().samples
+        require(self._reached.values())
+        samples, altered = job().samples, [*filter(_was_altered, self._reached.values())]
         own = _Report(
             mask_of(self._reached.values()),
-            mask_of(filter(has_changed, self._reached.values())),
+            mask_of(altered),
+            sum(zlib.crc32(weight._read().tobytes()) for weight in altered),
             mask_of(filter(has_changed, replicas().statistics())),
             1 if samples is None else samples,
             loss.device._random_state,
@@ -59,20 +62,20 @@ class Step:
         )
         reports = [_Report(*each) for each in job().meet("a training step", tuple(own))]
         _require_same([report.settings for report in reports])
-        reached, changed, statistics, counts, self.random_states, _ = zip(*reports, strict=True)
+        reached, changed, checksums, statistics, counts, self.random_states, _ = zip(
+            *reports, strict=True
+        )
         if not any(counts):
             raise RankError("no rank's batch has any samples")
         self.share: float = own.samples / sum(counts)
         """Of this rank's samples among all."""
         self.parameters = replicas().chosen(_union(reached))
         self.statistics = replicas().chosen(_union(statistics))
-        self._changed_unevenly = _union(changed) & _union(
-            [used & ~new for used, new in zip(reached, changed, strict=True)]
-        )
+        self._uneven = _union(changed) if len(set(checksums)) > 1 else 0
 
     def equalise(self) -> None:
-        """The parameters that are new, or that only some ranks have changed since the last step."""
-        uneven = self._changed_unevenly
+        """The parameters that are new, or that the ranks have altered in different ways."""
+        uneven = self._uneven
         equalise(
             [
                 p
@@ -122,6 +125,16 @@ def chunks(tensors: Sequence[Tensor], threshold: int, most: int) -> Iterator[lis
             count += size
     if chunk:
         yield chunk
+
+
+def changed_statistics() -> list[Tensor]:
+    """On any rank, for a step whose gradients the program has exchanged itself."""
+    own = mask_of(filter(has_changed, replicas().statistics()))
+    return replicas().chosen(_union(job().meet("the end of a step", own)))
+
+
+def _was_altered(parameter: Tensor) -> bool:
+    return parameter._replica.settled is not None and has_changed(parameter)
 
 
 def _union(masks: Sequence[int]) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 from singa_like.device import Device, resolve
-from singa_like.device.scope import current, scoped
+from singa_like.device.scope import current, live_layers, scoped
 from singa_like.ir.types import (
     FLOAT32,
     Array,
@@ -42,6 +42,13 @@ class Layer:
     _unnamed = True
     _built_for: Sequence[tuple[Shape, str]] | None = None
     """The shapes and dtypes of the inputs that it made its weights for."""
+
+    def __new__(cls, *args: Any, **options: Any) -> Self:
+        if (args or options) and cls.__init__ is object.__init__:
+            raise TypeError(f"{cls.__name__}() takes no arguments")
+        layer = super().__new__(cls)
+        live_layers[id(layer)] = layer
+        return layer
 
     def initialize(self, *inputs: Any, **options: Any) -> None:
         """Runs once, before the first `forward`, and makes the weights."""
@@ -133,7 +140,7 @@ class Layer:
     def _build_now(self, build: Callable[..., None], *args: Any, **options: Any) -> None:
         given = {name: vars(self)[name] for name in self.weight_names if name in vars(self)}
         # Never buffered, so that the first step's graph is the same as the second's.
-        with scoped(buffering=False, gradients=False):
+        with scoped(buffering=False, gradients=False, is_building=True):
             build(*args, **options)
         vars(self).update(given)
         self._is_initialized = True

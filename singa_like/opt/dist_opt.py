@@ -6,27 +6,29 @@ import itertools
 import operator
 import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from singa_like import autograd
 from singa_like.device.scope import scoped
 from singa_like.distributed.communicator import Communicator
 from singa_like.distributed.job import flush_exchanges, job
-from singa_like.distributed.replicas import keep_own, replicas, settle
+from singa_like.distributed.replicas import keep_own, mask_of, replicas, settle
 from singa_like.distributed.sparse import start_sparse
-from singa_like.distributed.step import Send, Step, chunks
+from singa_like.distributed.step import Send, Step, changed_statistics, chunks
 from singa_like.distributed.transfers import Arrival, Broadcast, Sum, start
 from singa_like.ir.types import FLOAT64, Shape, bfloat16
 from singa_like.opt.by_hand import Collectives, assign, require_sparsity, widened
 from singa_like.opt.optimizer import Optimizer, Parameters, listed, nothing_to_update
+from singa_like.opt.shared_state import Shards, equalise_states
 from singa_like.tensor import Tensor
 from singa_like.tensor.promotion import cast, require_tensor
 
 THRESHOLD = 1 << 21
 
-by_serial = weakref.WeakValueDictionary[int, "DistOpt"]()
-"""The ranks make theirs in the same order."""
-_serials = itertools.count()
+by_serial = weakref.WeakValueDictionary[tuple[str, int], "DistOpt"]()
+"""By the order in which they were made and, which is surer, of their first steps."""
+_made, _started = itertools.count(), itertools.count()
 
 
 class DistOpt(Collectives):
@@ -52,16 +54,19 @@ class DistOpt(Collectives):
         for name, given in {"local_rank": local_rank, "world_size": world_size}.items():
             if given is not None and given != (actual := getattr(self, name)):
                 raise ValueError(f"DistOpt: {name} is {given}, but MPI says {actual}")
-        self.buffSize, self._shards = operator.index(buffSize), shard and job().size > 1
-        self._owners: dict[int, int] = {}
-        """The rank that updates each parameter, by its number."""
-        self._loads = [0] * job().size
+        self.buffSize = operator.index(buffSize)
+        self._shards = Shards() if shard and job().size > 1 else None
+        self._trained = 0
+        """The mask of the parameters that it has had a step with."""
         self._turn, self._has_diverged = 0, False
         self._random_states: Sequence[tuple[int, int]] = ()
         """Each rank's, at the last step."""
-        by_serial[next(_serials)] = self
-        self.opt = opt
-        replicas().watch(Optimizer)
+        by_serial["made", next(_made)] = self
+        self.opt, opt._is_local = opt, False
+        replicas().watch()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_trained": 0}
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "opt":
@@ -186,6 +191,10 @@ class DistOpt(Collectives):
     def apply(self, name: str, param: Tensor, grad: Tensor) -> None:
         self.update(param, grad)
 
+    def step(self) -> None:
+        _average_statistics(changed_statistics(), 1 / job().size)
+        self.opt.step()
+
     def get_states(self, params: Mapping[str, Tensor] | None = None) -> dict[str, Any]:
         """This rank's. A checkpoint has every rank's."""
         flush_exchanges()
@@ -209,22 +218,29 @@ class DistOpt(Collectives):
         if self._has_diverged and method != "partial":
             self.average_parameters()
         opt, wanted = self.opt, None if params is None else set(map(id, listed(params)))
-        exchange = method, operator.index(threshold), self.buffSize, self._shards
-        settings = {"step_counter": opt.step_counter, "accumulate": opt.accumulate}
+        exchange = method, operator.index(threshold), self.buffSize, bool(self._shards)
+        settings = {"step_counter": opt.step_counter, "accumulate": (opt._batches, opt.accumulate)}
         kinds = {"the kind": type(opt).__name__, "the exchange": exchange}
         step = Step(loss, wanted, {**kinds, **settings, **opt._settings({})})
         if not step.parameters:
             raise nothing_to_update(self, params)
-        if not self._has_diverged:
+        if not self._trained:
+            by_serial["started", next(_started)] = self
+        new = [p for p in step.parameters if not self._trained >> p._replica.number & 1]
+        self._trained |= mask_of(new)
+        if job().size > 1 and not self._has_diverged:
             step.equalise()
+            if new:
+                equalise_states(opt._states, new)
         self._random_states = step.random_states
         return step
 
     def _update(self, step: Step, threshold: int, send: Send) -> None:
-        owned = self._shared_out(step.parameters) if self._shards else []
+        owned = self._shards.of_each_rank(step.parameters) if self._shards else []
         groups = list(chunks(step.parameters, threshold, self.buffSize))
         updates = self.opt.step_counter
-        self.opt._record_step(step.gradients(step.share, groups, send))
+        with self._shards.updating_own(self.opt._states) if self._shards else nullcontext():
+            self.opt._record_step(step.gradients(step.share, groups, send))
         for owner, own in enumerate(owned if self.opt.step_counter > updates else ()):
             for chunk in chunks(own, threshold, self.buffSize):
                 transfer = Broadcast(job().engine(chunk[0].device), owner)
@@ -233,25 +249,9 @@ class DistOpt(Collectives):
         self._end(step)
 
     def _end(self, step: Step) -> None:
-        if step.statistics and job().size > 1:
-            with scoped(buffering=True):
-                _average(step.statistics, step.share)
-        settle([*step.parameters, *step.statistics])
+        _average_statistics(step.statistics, step.share)
+        settle(step.parameters)
         self.opt._end_step()
-
-    def _shared_out(self, parameters: Sequence[Tensor]) -> list[list[Tensor]]:
-        """Those of each rank. A new one goes to the rank that has least, the largest first."""
-        new = [p for p in parameters if p._replica.number not in self._owners]
-        for parameter in sorted(new, key=Tensor.size, reverse=True):
-            owner = self._owners[parameter._replica.number] = self._loads.index(min(self._loads))
-            self._loads[owner] += parameter.size()
-        owned: list[list[Tensor]] = [[] for _ in self._loads]
-        for parameter in parameters:
-            owner, state = self._owners[parameter._replica.number], self.opt._states.of(parameter)
-            owned[owner].append(parameter)
-            if owner != job().rank:
-                state.is_foreign, state.slots, state.steps = True, {}, 0
-        return owned
 
 
 def _orders(weights: Sequence[Tensor]) -> list[Shape]:
@@ -271,3 +271,10 @@ def _average(tensors: Sequence[Tensor], share: float) -> None:
     parts = [cast(t.detach(), FLOAT64) * share for t in tensors]
     orders = [tuple(range(t.ndim())) for t in tensors]
     assign(tensors, start(Sum(job().engine(parts[0].device)), parts, orders)())
+
+
+def _average_statistics(statistics: Sequence[Tensor], share: float) -> None:
+    if statistics and job().size > 1:
+        with scoped(buffering=True):
+            _average(statistics, share)
+    settle(statistics)

@@ -37,6 +37,8 @@ class Optimizer:
     lr, lr_scale, weight_decay = Hyperparameter(), Hyperparameter(), Hyperparameter()
     clip_norm = Hyperparameter(is_shared=True)
     _declared: ClassVar[Mapping[str, Hyperparameter]]
+    _is_local = True
+    """Until a DistOpt wraps it. A model that it trains keeps its own rank's weights."""
 
     def __init_subclass__(cls) -> None:
         cls._declared = dict(inspect.getmembers(cls, lambda m: isinstance(m, Hyperparameter)))

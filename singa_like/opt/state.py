@@ -39,7 +39,7 @@ class State:
         self.gradient_sum: Tensor | None = None
         """Of the gradients that wait for the next update."""
         self.is_foreign = False
-        """Whether another rank has the slots, and makes the update."""
+        """Set while a step is recorded in which another rank makes the update."""
         self.unsent: Array | None = None
         """What sparse updates have held back of this rank's gradients."""
 

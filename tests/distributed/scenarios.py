@@ -182,6 +182,55 @@ def changed_on_one_rank(_):
     net(*batch([0, 1]))
     assert_replicas_identical(net)
     assert states(net)["out.W"].min() > 2
+    seed(RANK)
+    net.out.W.gaussian(0, 1)
+    net(*batch([0, 1]))
+    assert_replicas_identical(net)
+
+
+def separate_heads(_):
+    for make in (lambda: layer.Linear(2), lambda: layer.Sequential(layer.Linear(2))):
+        seed(RANK)
+        heads, optimizer = [make(), make()], opt.DistOpt(opt.SGD(0.1))
+        optimizer(heads[RANK % 2](tensor.ones((1, 3))).sum())
+        for head in heads:
+            assert_replicas_identical(head)
+    spare = Net(None) if RANK == 0 else None  # noqa: F841
+    epoch(net := Net(opt.DistOpt(opt.SGD(0.1))))
+    assert_replicas_identical(net)
+
+
+def earlier_state(_):
+    net = Net(inner := opt.SGD(0.1, 0.9))
+    net(*batch([RANK]))
+    for shard in (False, True, False, True):
+        net.set_optimizer(opt.DistOpt(inner, shard=shard))
+        epoch(net)
+        assert_replicas_identical(net)
+    epoch(twin := copy.deepcopy(net))
+    epoch(net)
+    np.testing.assert_equal(states(twin), states(net))
+
+
+def frozen_backbone(_):
+    class Probe(Net):
+        def forward(self, x):
+            with autograd.no_grad():
+                x = autograd.flatten(self.conv(x))
+            return self.out(x)
+
+    seed(RANK)
+    assert len(set(of_each_rank(float(Probe(opt.DistOpt(opt.SGD()))(*batch([0])))))) == 1
+
+
+def statistics_by_hand(_):
+    net, optimizer = layer.BatchNorm2d().train(), opt.DistOpt(opt.SGD(0.1))
+    for parameter, gradient in autograd.backward((net(batch([RANK])[0]) ** 3).sum()):
+        optimizer.all_reduce(gradient)
+        optimizer.wait()
+        optimizer.update(parameter, gradient)
+    optimizer.step()
+    assert_replicas_identical(net)
 
 
 def sharing_data(_):

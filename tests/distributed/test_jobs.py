@@ -17,6 +17,7 @@ SCENARIOS = {
     2: [
         *("synchronised_norm", "lazy_layers", "late_layer_before_a_synchronised_norm"),
         *("changed_on_one_rank", "partial", "resume"),
+        *("separate_heads", "earlier_state", "frozen_backbone", "statistics_by_hand"),
     ],
     3: ["sharded", "uneven_use", "sparse", "by_hand", "mismatches", "resume_on_other_ranks"],
     4: [],
@@ -38,7 +39,7 @@ def test_each_scenario_passes_on_its_number_of_ranks(tmp_path):
 @pytest.mark.parametrize(
     ("scenario", "shown"),
     [
-        ("raises", r"(?s)Rank 1 of 2 failed.*KeyError: 'the cause'"),
+        ("raises", r"(?s)Rank 1 failed.*KeyError: 'the cause'"),
         ("exits", "at a training step on rank 0; at its exit on rank 1"),
         ("exits_before_an_exchange", "rank 1 is at its exit"),
         ("is_killed", "signal 9"),
@@ -59,3 +60,15 @@ def test_a_launcher_from_another_mpi_is_refused():
     )
     assert result.returncode != 0
     assert "there are 2 ranks (OMPI_COMM_WORLD_SIZE), but MPI says 1" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("failure", "shown"), [("1 / 0", "Rank 1 failed"), ("sys.exit()", "at its exit on rank 1")]
+)
+def test_a_rank_that_fails_before_it_joins_ends_the_job(failure, shown):
+    script = f"""import os, sys; from singa_like import distributed
+if os.environ["PMI_RANK"] == "1": {failure}
+distributed.barrier()"""
+    result = mpirun(2, "-c", script)
+    assert result.returncode != 0
+    assert shown in result.stdout
