@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import median
@@ -15,7 +16,12 @@ WORKLOAD, STEPS = "resnet18", 8
 METHODS = ["plain", "half", "partialUpdate", "sparseTopK", "sparseThreshold", "sharded"]
 DDP = ["ddp", "ddp-nhwc"]
 RATES = ["10gbit", "1gbit", "100mbit"]
-_OVER_TCP = {"MPIR_CVAR_NOLOCAL": "1", "FI_PROVIDER": "tcp", "UCX_TLS": "tcp,self"}
+_OVER_TCP = {
+    "MPIR_CVAR_NOLOCAL": "1",
+    "MPIR_CVAR_CH4_NETMOD": "ofi",
+    "FI_PROVIDER": "tcp",
+    "FI_TCP_IFACE": "wire",
+}
 
 
 class Timing(NamedTuple):
@@ -82,6 +88,8 @@ def _two_namespaces() -> Iterator[list[str]]:
         for host, name in enumerate(names, 1):
             _call(f"ip -n {name} address add 10.0.0.{host}/24 dev wire")
             _call(f"ip -n {name} link set wire up")
+            _call(f"ip -n {name} link set lo up")
+        time.sleep(2)  # MPI passes over an interface that is not yet running.
         yield names
 
 

@@ -163,6 +163,7 @@ def test_compiled_code_does_not_grow_with_the_steps(tmp_path, monkeypatch):
 
 def test_a_detached_state_keeps_memory_flat(graph):
     model, x, live = Tagger(graph=graph), randn(4, 512, 8), []
+    x.device.ResetGraph()  # A larger spare block from an earlier test would count as growth.
     for _ in range(6):
         model(x)
         live.append(x.device.stats()["live_bytes"])
