@@ -19,11 +19,19 @@ unsigned long long exchange(unsigned long long bits, int distance);
 
 #define UNARY(name)     \
   float name##f(float); \
-  double name(double);
-UNARY(fabs)
-UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(sqrt) UNARY(exp) UNARY(log) UNARY(sin) UNARY(cos)
-    UNARY(tanh) UNARY(erf) float fmodf(float, float),
-    powf(float, float), fmaf(float, float, float);
+  double name(double)
+UNARY(fabs);
+UNARY(floor);
+UNARY(ceil);
+UNARY(rint);
+UNARY(sqrt);
+UNARY(exp);
+UNARY(log);
+UNARY(sin);
+UNARY(cos);
+UNARY(tanh);
+UNARY(erf);
+float fmodf(float, float), powf(float, float), fmaf(float, float, float);
 double fmod(double, double), pow(double, double), fma(double, double, double);
 }
 
