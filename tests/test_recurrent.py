@@ -164,10 +164,10 @@ def test_compiled_code_does_not_grow_with_the_steps(tmp_path, monkeypatch):
 def test_a_detached_state_keeps_memory_flat(graph):
     model, x, live = Tagger(graph=graph), randn(4, 512, 8), []
     x.device.ResetGraph()  # A larger spare block from an earlier test would count as growth.
-    for _ in range(6):
+    for _ in range(12):
         model(x)
         live.append(x.device.stats()["live_bytes"])
-    assert live[-1] <= live[2]
+    assert live[-1] <= live[4]  # By then a GPU has captured its graphs, which hold some memory.
 
 
 def test_a_state_with_history_is_a_clear_error(graph):
