@@ -8,7 +8,7 @@ import numpy as np
 
 from singa_like.autograd.functions import where
 from singa_like.device.scope import current
-from singa_like.distributed.job import job
+from singa_like.distributed.job import data_group
 from singa_like.distributed.transfers import Sum
 from singa_like.ir.types import FLOAT32, promote
 from singa_like.ops import attention as attention_ops
@@ -57,9 +57,9 @@ def batch_norm(
     statistics: list[Tensor] = []
     op, attrs = normalization.batch_norm, dict[str, Any](eps=eps)
     operands.append(weight)
-    if synchronized and job().size > 1:
-        op, attrs["adding"] = normalization.shared_batch_norm, Sum(job().engine(x.device))
-        operands.append(scalar(job().samples != 0, wide, x))
+    if synchronized and data_group().size > 1:
+        op, attrs["adding"] = normalization.shared_batch_norm, Sum(data_group().engine(x.device))
+        operands.append(scalar(data_group().samples != 0, wide, x))
     y = apply(op, *operands, others=statistics, **attrs)
     mean, variance, *_ = statistics
     running_mean._assign(cast(mean, running_mean.dtype)._value)

@@ -11,7 +11,8 @@ import numpy as np
 
 from singa_like.checkpoint import safetensors_file
 from singa_like.checkpoint.contents import Contents
-from singa_like.distributed.job import Favour, job
+from singa_like.distributed.group import Favour
+from singa_like.distributed.job import data_group
 from singa_like.distributed.replicas import replicas
 from singa_like.opt.dist_opt import DistOpt, by_serial
 from singa_like.tensor import Tensor
@@ -41,13 +42,13 @@ def write(
         write_with([])
         return
     numbers = {name: t._replica.number for name, t in tensors.items() if t._replica}
-    job().ask(_Collection(str(path.resolve()), wanted, numbers), write_with)
+    data_group().ask(_Collection(str(path.resolve()), wanted, numbers), write_with)
 
 
 def own_view(contents: Contents, resumed: Sequence[str]) -> Contents:
     """As if this rank alone had saved it. `resumed` names the optimizers that are DistOpts."""
     optimizers, weights = dict(contents.optimizers), dict(contents.weights)
-    random_state, rank, size = contents.random_state, job().rank, job().size
+    random_state, rank, size = contents.random_state, data_group().rank, data_group().size
     for name in resumed:
         saved = optimizers[name] = dict(optimizers[name])
         each, states = saved.get("ranks", []), saved.get("random_states") or [random_state]
@@ -76,7 +77,7 @@ class _Collection(Favour):
     ) -> None:
         """The first rank that asks for a path writes it, and the others wait until it has."""
         writers = {requests[rank].path: rank for rank in sorted(requests, reverse=True)}
-        communicator, failure = job().communicator, None
+        communicator, failure = data_group().communicator, None
         for writer in writers.values():
             parts = communicator.to_root(requests[writer].own_parts(), writer)
             try:
@@ -85,7 +86,9 @@ class _Collection(Favour):
             except Exception as error:
                 failure = error
         failures = communicator.all_say(failure)
-        if job().rank in requests and (failure := failures[writers[requests[job().rank].path]]):
+        if data_group().rank in requests and (
+            failure := failures[writers[requests[data_group().rank].path]]
+        ):
             raise failure
 
     def own_parts(self) -> dict[str, Any]:
@@ -134,9 +137,9 @@ def _merged(own: Mapping[str, Any], parts: Sequence[Mapping[str, Any]]) -> dict[
 
 def _random_states(optimizer: DistOpt, now: Sequence[int]) -> list[Sequence[int]]:
     """Since the last step, each rank is taken to have drawn as often as this one."""
-    if not optimizer._random_states or optimizer._random_states[job().rank][0] != now[0]:
-        return [now] * job().size
-    since = now[1] - optimizer._random_states[job().rank][1]
+    if not optimizer._random_states or optimizer._random_states[data_group().rank][0] != now[0]:
+        return [now] * data_group().size
+    since = now[1] - optimizer._random_states[data_group().rank][1]
     return [(seed, draws + since) for seed, draws in optimizer._random_states]
 
 

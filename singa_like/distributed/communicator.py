@@ -1,7 +1,9 @@
-"""What the ranks of a job talk through."""
+"""What the ranks of a group talk through."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from singa_like.ir.types import Array
 from singa_like.ops.exchange import Finish
@@ -13,25 +15,47 @@ class RankError(RuntimeError):
     """The ranks do not agree on what they are doing."""
 
 
+class Parcel(NamedTuple):
+    """Elements of a block that go to another rank, or come from it."""
+
+    peer: int
+    start: int
+    size: int
+
+
 class Engine(Protocol):
     """Changes blocks of one device's memory in place, in the background and in the order asked."""
+
+    rank: int
 
     def add_up(self, block: Any, /) -> Finish: ...
 
     def broadcast(self, block: Any, root: int, /) -> Finish: ...
 
+    def route(self, block: Any, sent: Sequence[Parcel], received: Sequence[Parcel], /) -> Finish:
+        """Only the ranks that are named take part."""
+
 
 class Communicator:
-    """The host's engine, which also carries Python objects. This one is for a job of one rank."""
+    """The host's engine, which also carries Python objects. This one is for a group of one."""
 
     rank, size, local_rank = 0, 1, 0
-    transfers = 0
-    """How many it has started."""
+    collectives = 0
+    """How many transfers it has started that all the ranks take part in."""
+    on_knock: Callable[[int, Any], None]
+    """Gets a rank that waits for this one while this one waits for it, and its message."""
+
+    def split(self, members: Sequence[int]) -> Communicator:
+        """All the ranks must have just met."""
+        return Communicator()
 
     def add_up(self, block: Array) -> Finish:
         return lambda: None
 
     def broadcast(self, block: Array, root: int) -> Finish:
+        return lambda: None
+
+    def route(self, block: Array, sent: Sequence[Parcel], received: Sequence[Parcel]) -> Finish:
         return lambda: None
 
     def pool(self, make: Callable[[], Array], use: Callable[[Sequence[Array]], None]) -> Finish:
@@ -40,7 +64,7 @@ class Communicator:
         return lambda: None
 
     def all_say(self, message: V, *, knocks: bool = False) -> list[V]:
-        """Each rank's message. If it `knocks`, ranks that wait in a transfer get to hear of it."""
+        """Each rank's message. If it `knocks`, ranks that wait elsewhere get to hear of it."""
         return [message]
 
     def from_root(self, value: V, root: int = 0) -> V:
@@ -49,3 +73,7 @@ class Communicator:
     def to_root(self, value: V, root: int) -> list[V]:
         """Empty on the other ranks."""
         return [value]
+
+    def deliver(self, value: Any, receivers: Iterable[int], sender: int | None) -> Any:
+        """Sends `value` to other ranks, and gives what `sender` sends. All must have just met."""
+        return None

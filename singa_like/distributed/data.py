@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from singa_like.distributed.communicator import RankError
-from singa_like.distributed.job import by_ranks, job
+from singa_like.distributed.group import by_ranks
+from singa_like.distributed.job import data_group
 from singa_like.ir.types import FLOAT64, Array
 from singa_like.tensor import Tensor
 
 
 def shard(count: int) -> Array:
     """This rank's part of `range(count)`. Each index goes to exactly one rank."""
-    return np.array_split(np.arange(operator.index(count)), job().size)[job().rank]
+    return np.array_split(np.arange(operator.index(count)), data_group().size)[data_group().rank]
 
 
 def batches(count: int, batch_size: int, seed: int | None = None) -> Iterator[Array]:
@@ -25,24 +26,26 @@ def batches(count: int, batch_size: int, seed: int | None = None) -> Iterator[Ar
     """
     if operator.index(count) < 0 or operator.index(batch_size) < 1:
         raise ValueError(f"batches: cannot make batches of {batch_size} from {count} samples")
-    sizes, seeds = zip(*job().meet("batches", (f"{count} by {batch_size}", seed)), strict=True)
+    sizes, seeds = zip(
+        *data_group().meet("batches", (f"{count} by {batch_size}", seed)), strict=True
+    )
     if len(set(sizes)) > 1:
         raise RankError(f"batches: the ranks ask for different ones: {by_ranks(sizes)}")
     shuffler = None if seeds[0] is None else np.random.default_rng(seeds[0])
     order = shuffler.permutation(count) if shuffler else np.arange(count)
-    return _weighed(order, batch_size * job().size)
+    return _weighed(order, batch_size * data_group().size)
 
 
 def weigh(samples: float | None) -> None:
     """From now on this rank's gradients count as the mean of so many samples; None for equally."""
     if samples is not None and not samples >= 0:
         raise ValueError(f"weigh: a batch cannot have {samples} samples")
-    job().samples = None if samples is None else float(samples)
+    data_group().samples = None if samples is None else float(samples)
 
 
 def total(value: Any) -> Any:
     """The sum over the ranks of a number, an array or a Tensor, as a number or an array."""
-    return _plain(np.sum(job().meet("a total", _as_array(value)), axis=0))
+    return _plain(np.sum(data_group().meet("a total", _as_array(value)), axis=0))
 
 
 def mean(value: Any, count: float | None = None) -> Any:
@@ -50,9 +53,9 @@ def mean(value: Any, count: float | None = None) -> Any:
 
     That is by default the weight of its batch. A rank with no samples may give any value.
     """
-    count = job().samples if count is None else count
+    count = data_group().samples if count is None else count
     own = _as_array(value).astype(FLOAT64)
-    said = job().meet("a mean", (own, 1 if count is None else count))
+    said = data_group().meet("a mean", (own, 1 if count is None else count))
     if not any(n for _, n in said):
         raise ValueError("mean: no rank has any samples")
     values, counts = zip(*((x, n) for x, n in said if n), strict=True)

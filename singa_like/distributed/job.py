@@ -1,121 +1,52 @@
-"""Keeps the ranks in step. They meet to agree on what comes next, and to ask favours."""
+"""The groups that this rank belongs to.
 
-from __future__ import annotations
+The launcher's ranks are the world. That is one job, unless a population divides it. A job's ranks
+each hold the whole model and a share of the data, unless `grid` has several share one model.
+"""
 
 import functools
+import operator
 import sys
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 from singa_like.device import Device
-from singa_like.device.scope import current
 from singa_like.distributed import failures
-from singa_like.distributed.communicator import Engine, RankError
+from singa_like.distributed.communicator import Communicator, RankError
+from singa_like.distributed.group import Group, by_ranks
 from singa_like.distributed.launch import connect
-
-if TYPE_CHECKING:
-    from singa_like.backends.cuda.backend import CudaBackend
+from singa_like.tensor.base import before_use
 
 
-class Favour:
-    """Work for all the ranks that any may ask for. The others join in when they next meet."""
-
-    @classmethod
-    def grant(cls, requests: Mapping[int, Self], context: Any) -> None:
-        """`requests` are by rank. `context` is what this rank gave to `ask`, if it asked."""
-        raise NotImplementedError
-
-
-class _Message(NamedTuple):
-    place: str
-    value: Any
-    transfers: int
-
-
-class Job:
+class _Layout:
     def __init__(self) -> None:
-        self.communicator = connect(self._answer_knock)
-        self.rank, self.size = self.communicator.rank, self.communicator.size
-        if self.size > 1:
+        self.world = self.job = self.data = Group(connect())
+        self.model = Group(Communicator())
+        if self.world.size > 1:
             failures.watch(_leave)
-        self.samples: float | None = None
-        """How many this rank's batch has, if that is known."""
-        self.bytes_sent = 0
-        self._engines: dict[Device, Engine] = {}
-
-    def engine(self, device: Device) -> Engine:
-        if device.is_host:
-            return self.communicator
-        if device not in self._engines:
-            from singa_like.backends.cuda import nccl  # noqa: PLC0415
-
-            shared_id, *_ = self.meet("the start of NCCL", None if self.rank else nccl.new_id())
-            gpu = cast("CudaBackend", device.backend).gpu
-            self._engines[device] = nccl.Nccl(gpu, shared_id, self.rank, self.size)
-        return self._engines[device]
-
-    def meet(self, place: str, value: Any = None) -> list[Any]:
-        """Each rank's `value`, once they have all come to the same `place`."""
-        flush_exchanges()
-        while (said := self._round(place, value)) is None:
-            pass
-        if len({message.place for message in said}) > 1:
-            places = by_ranks(f"at {message.place}" for message in said)
-            raise RankError(f"the ranks are out of step: {places}")
-        if len({message.transfers for message in said}) > 1:
-            counts = by_ranks(f"after {message.transfers}" for message in said)
-            raise RankError(f"the ranks have made different numbers of exchanges: {counts}")
-        return [message.value for message in said]
-
-    def ask(self, favour: Favour, context: Any) -> None:
-        flush_exchanges()
-        self._round("", favour, context)
-
-    def _round(self, place: str, value: Any, context: Any = None) -> list[_Message] | None:
-        """None if it was spent on favours."""
-        own = _Message(place, value, self.communicator.transfers)
-        said = self.communicator.all_say(own, knocks=True)
-        favours: dict[type[Favour], dict[int, Any]] = defaultdict(dict)
-        for sender, message in enumerate(said):
-            if isinstance(message.value, Favour):
-                favours[type(message.value)][sender] = message.value
-        for kind, requests in favours.items():
-            kind.grant(requests, context if self.rank in requests else None)
-        return None if favours else said
-
-    def _answer_knock(self, sender: int, message: _Message, awaited: int) -> None:
-        if message.transfers > awaited:
-            return
-        if not isinstance(message.value, Favour):
-            raise RankError(
-                f"the ranks are out of step: rank {sender} is at {message.place}, and has not "
-                f"joined the exchange that rank {self.rank} waits in"
-            )
-        self._round("an exchange", None)
 
 
 @functools.cache
-def job() -> Job:
-    return Job()
+def layout() -> _Layout:
+    return _Layout()
 
 
-def flush_exchanges() -> None:
-    """Another rank may be waiting in one that is only buffered here."""
-    for recording in list(current.scope.recordings.values()):
-        if recording.has_effects:
-            recording.flush()
+def world() -> Group:
+    """All the ranks that the launcher started."""
+    return layout().world
 
 
-def by_ranks(descriptions: Iterable[str]) -> str:
-    """Such as "4 on rank 0; 5 on ranks 1, 2"."""
-    ranks = defaultdict(list)
-    for number, description in enumerate(descriptions):
-        ranks[description].append(str(number))
-    return "; ".join(
-        f"{description} on rank{'s' * (len(each) > 1)} {', '.join(each)}"
-        for description, each in ranks.items()
-    )
+def job() -> Group:
+    """The ranks that train one model."""
+    return layout().job
+
+
+def data_group() -> Group:
+    """The ranks that hold the same part of the model as this one, and other samples."""
+    return layout().data
+
+
+def model_group() -> Group:
+    """The ranks that hold the same samples as this one, and other parts of the model."""
+    return layout().model
 
 
 def rank() -> int:
@@ -129,17 +60,47 @@ def size() -> int:
 
 def local_rank() -> int:
     """Among the ranks on this host."""
-    return job().communicator.local_rank
+    return world().communicator.local_rank
 
 
 def barrier() -> None:
     job().meet("a barrier")
 
 
+def divide_world(ranks_per_job: int) -> None:
+    """Each run of so many ranks becomes a job of its own."""
+    groups = layout()
+    _require_divisible(groups.world, ranks_per_job, "ranks_per_trainer")
+    groups.job = groups.data = groups.world.split(groups.world.rank // ranks_per_job)
+    groups.model, Device.rank = Group(Communicator()), groups.world.rank
+
+
+def grid(ranks_per_model: int) -> None:
+    """Each run of so many ranks shares one model between them, and draws the same random numbers.
+
+    DistOpt, and the functions that share out data, then work across those runs.
+    """
+    groups = layout()
+    _require_divisible(groups.job, ranks_per_model, "ranks_per_model")
+    replica, part = divmod(groups.job.rank, ranks_per_model)
+    groups.model, groups.data = groups.job.split(replica), groups.job.split(part)
+    Device.rank = groups.world.rank - part
+
+
+def _require_divisible(group: Group, count: int, name: str) -> None:
+    counts = group.meet(name, operator.index(count))
+    if len(set(counts)) > 1:
+        raise RankError(f"{name} is {by_ranks(map(str, counts))}")
+    if count < 1 or group.size % count:
+        raise ValueError(f"{name} must divide the number of ranks, {group.size}, but is {count}")
+    if before_use:
+        raise RuntimeError(f"{name} must be set before the first DistOpt is made")
+
+
 def _leave() -> None:
     # A program that has started MPI itself, and never joined a job, is none of this library's.
-    if job.cache_info().currsize or "mpi4py.MPI" not in sys.modules:
-        job().meet("its exit")
+    if layout.cache_info().currsize or "mpi4py.MPI" not in sys.modules:
+        world().meet("its exit")
 
 
 if failures.is_left_to_hang():

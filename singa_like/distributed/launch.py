@@ -2,8 +2,6 @@
 
 import os
 import sys
-from collections.abc import Callable
-from typing import Any
 
 from singa_like.backends.cpu.threads import default_thread_count
 from singa_like.device.device import Device, cpu
@@ -13,7 +11,7 @@ _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP
 _RANKS = ("PMI_RANK", "PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE")
 
 
-def connect(on_knock: Callable[[int, Any, int], None]) -> Communicator:
+def connect() -> Communicator:
     """With no launcher, MPI is neither needed nor started."""
     variable = next((name for name in (*_SIZES, *_RANKS) if name in os.environ), None)
     promised = int(os.environ[variable]) if variable in _SIZES else None
@@ -22,10 +20,10 @@ def connect(on_knock: Callable[[int, Any, int], None]) -> Communicator:
     try:
         from threadpoolctl import threadpool_limits  # noqa: PLC0415
 
-        from singa_like.distributed.mpi import Mpi  # noqa: PLC0415
+        from singa_like.distributed.mpi import join_world  # noqa: PLC0415
     except ImportError as error:
         raise ImportError(f'{error}. Several ranks need pip install "singa_like[mpi]"') from error
-    mpi = Mpi(on_knock)
+    mpi, neighbours = join_world()
     if promised not in (None, mpi.size):
         raise RankError(
             f"the launcher says that there are {promised} ranks ({variable}), but MPI says "
@@ -35,6 +33,6 @@ def connect(on_knock: Callable[[int, Any, int], None]) -> Communicator:
         return Communicator()
     Device.rank = mpi.rank
     if not cpu.has_chosen_threads:
-        cpu.threads = default_thread_count(neighbours=mpi.neighbours)
+        cpu.threads = default_thread_count(neighbours=neighbours)
     threadpool_limits(cpu.threads, "blas")
     return mpi

@@ -1,4 +1,4 @@
-"""The communicator of a job that a launcher started.
+"""The communicator of ranks that a launcher started.
 
 MPI moves data only while it is being called, so a thread of its own polls each transfer. No wait
 spins for long, since ranks may share a core.
@@ -10,7 +10,8 @@ import pickle
 import queue
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, wait
 from typing import Any
 
@@ -20,7 +21,8 @@ from mpi4py.util import pkl5
 
 from singa_like.backends.cpu.threads import allowed_cores
 from singa_like.backends.quiet import quiet
-from singa_like.distributed.communicator import Communicator, RankError, V
+from singa_like.distributed.communicator import Communicator, Parcel, RankError, V
+from singa_like.distributed.knocks import COLLECTIVES, MEETINGS, Absence, Door, Progress
 from singa_like.ir.types import Array, bfloat16, is_bfloat16
 from singa_like.ops.exchange import Finish
 
@@ -29,23 +31,27 @@ _EAGER_SECONDS, _NAP_SECONDS, _SLOW_SECONDS = 0.05, 2e-4, 0.5
 
 
 class Mpi(Communicator):
-    def __init__(self, on_knock: Callable[[int, Any, int], None]) -> None:
-        """`on_knock` gets a waiting rank, its message, and the transfer that this one waits for."""
-        if MPI.Query_thread() < MPI.THREAD_MULTIPLE:
-            raise RuntimeError("this MPI was started without MPI_THREAD_MULTIPLE, which is needed")
-        self._data, self._control = MPI.COMM_WORLD.Dup(), pkl5.Intracomm(MPI.COMM_WORLD.Dup())
-        self.rank, self.size = self._data.rank, self._data.size
-        host = self._data.Split_type(MPI.COMM_TYPE_SHARED)
-        self.local_rank = host.rank
-        self.neighbours: list[set[int]] = host.allgather(allowed_cores())
-        """The cores that each other rank on this host may use."""
-        del self.neighbours[host.rank]
-        self._on_knock, self._rounds = on_knock, 0
-        self._knocks: list[MPI.Request] = []
-        self._latest_knock: tuple[int, int, Any] = (-1, -1, None)
-        """The round that a rank waits in, that rank, and its message."""
+    def __init__(self, ranks: MPI.Intracomm, door: Door, key: object = ()) -> None:
+        """`key` tells this from the other groups of each of its ranks."""
+        self._data, self._control = ranks.Dup(), pkl5.Intracomm(ranks.Dup())
+        self.rank, self.size, self.key = ranks.rank, ranks.size, key
+        self.members: list[int] = ranks.allgather(MPI.COMM_WORLD.rank)
+        self.progress: Progress = Counter()
+        self._door, door.groups[key] = door, self
         self._is_awaited = False
         self._waiting = queue.SimpleQueue[tuple[Callable[[], None], Future[None]]]()
+        threading.Thread(target=self._transfer_forever, name="transfers", daemon=True).start()
+
+    @property
+    def collectives(self) -> int:  # type: ignore[override]
+        return self.progress[COLLECTIVES]
+
+    def split(self, members: Sequence[int]) -> Communicator:
+        ranks = MPI.Intracomm(self._control.Split(members[0], self.rank))
+        key = self.key, self.progress[MEETINGS]
+        part = Mpi(ranks, self._door, key) if len(members) > 1 else Communicator()
+        ranks.Free()
+        return part
 
     def add_up(self, block: Array) -> Finish:
         is_narrow = is_bfloat16(block.dtype)
@@ -55,22 +61,50 @@ class Mpi(Communicator):
     def broadcast(self, block: Array, root: int) -> Finish:
         return self._collective(block, lambda: self._data.Ibcast(block.view(np.uint8), root))
 
+    def route(self, block: Array, sent: Sequence[Parcel], received: Sequence[Parcel]) -> Finish:
+        def bytes_of(parcel: Parcel) -> Array:
+            return block[parcel.start : parcel.start + parcel.size].view(np.uint8)
+
+        def transfer() -> None:
+            requests = [self._data.Isend(bytes_of(parcel), parcel.peer) for parcel in sent]
+            for parcel in received:
+                room, status = bytes_of(parcel), MPI.Status()
+                while not self._data.Iprobe(parcel.peer, status=status):
+                    _pause(is_eager=self._is_awaited)
+                if status.count != len(room):
+                    raise RankError(
+                        f"rank {parcel.peer} sends {status.count} bytes, where rank {self.rank} "
+                        f"expects {len(room)}"
+                    )
+                requests.append(self._data.Irecv(room, parcel.peer))
+            for request in requests:
+                self._complete(request)
+
+        peers = {parcel.peer for parcel in (*sent, *received)}
+        self.progress.update(peers)
+        needed = {peer: self.progress[peer] for peer in peers}
+        return self._in_background(transfer, lambda r, there: there[self.rank] < needed.get(r, 0))
+
     def pool(self, make: Callable[[], Array], use: Callable[[Sequence[Array]], None]) -> Finish:
         def transfer() -> None:
             own = make()
-            use(self._gathered(self._data, own, self._each(len(own)), self._progress))
+            use(self._gathered(self._data, own, self._each(len(own)), self._complete))
 
-        return self._in_background(transfer)
+        return self._in_background(transfer, self._begin(COLLECTIVES))
 
     def all_say(self, message: V, *, knocks: bool = False) -> list[V]:
+        is_absent = self._begin(MEETINGS)
+
         def complete(request: MPI.Request) -> None:
-            start, will_knock = time.monotonic(), knocks
+            start, turns = time.monotonic(), 0
             while not request.Test():
                 waited = time.monotonic() - start
                 _pause(is_eager=waited < _EAGER_SECONDS)
-                if will_knock and waited > _SLOW_SECONDS:
-                    self._knock(message)
-                    will_knock = False
+                if knocks and waited > _SLOW_SECONDS * (turns + 1):
+                    if not turns:
+                        self._door.knock(self, message)
+                    self._door.answer(self, is_absent)
+                    turns += 1
 
         # Most messages fit in a slot, and so need only one collective.
         own, slots = pickle.dumps(message), np.empty((self.size, _SLOT_BYTES), np.uint8)
@@ -79,9 +113,7 @@ class Mpi(Communicator):
         lengths, said = slots.view("<i8")[:, 0].tolist(), list(slots[:, _LENGTH_BYTES:])
         if max(lengths) > _SLOT_BYTES - _LENGTH_BYTES:
             said = self._gathered(self._control, np.frombuffer(own, np.uint8), lengths, complete)
-        self._rounds += 1
-        while self._control.Iprobe():  # So that knocks do not pile up.
-            self._hear()
+        self._door.listen()  # So that knocks do not pile up.
         return [pickle.loads(each.data) for each in said]
 
     def from_root(self, value: V, root: int = 0) -> V:
@@ -90,29 +122,27 @@ class Mpi(Communicator):
     def to_root(self, value: V, root: int) -> list[V]:
         return self._control.gather(value, root) or []
 
-    def _knock(self, message: Any) -> None:
-        self._knocks = [request for request in self._knocks if not request.Test()]
-        for other in set(range(self.size)) - {self.rank}:
-            knock = self._rounds, self.rank, message
-            self._knocks.append(MPI.Comm.isend(self._control, knock, other))
+    def deliver(self, value: Any, receivers: Iterable[int], sender: int | None) -> Any:
+        requests = [self._control.isend(value, receiver) for receiver in receivers]
+        received = None if sender is None else self._control.recv(source=sender)
+        pkl5.Request.waitall(requests)
+        return received
 
-    def _hear(self) -> None:
-        knock = MPI.Comm.recv(self._control)
-        self._latest_knock = max(self._latest_knock, knock, key=lambda each: each[0])
+    def _begin(self, kind: str) -> Absence:
+        self.progress[kind] += 1
+        needed = self.progress[kind]
+        return lambda _, there: there[kind] < needed
 
     def _collective(self, block: Array, start: Callable[[], MPI.Request]) -> Finish:
         def transfer() -> None:
             if len(set(sizes := self._each(block.nbytes))) > 1:
                 raise RankError(f"the ranks exchange different things, of {sizes} bytes")
-            self._progress(start())
+            self._complete(start())
 
-        return self._in_background(transfer)
+        return self._in_background(transfer, self._begin(COLLECTIVES))
 
-    def _in_background(self, transfer: Callable[[], None]) -> Finish:
-        future, number = Future[None](), self.transfers
-        if not number:
-            threading.Thread(target=self._transfer_forever, name="transfers", daemon=True).start()
-        self.transfers += 1
+    def _in_background(self, transfer: Callable[[], None], is_absent: Absence) -> Finish:
+        future = Future[None]()
         self._waiting.put((transfer, future))
 
         def finish() -> None:
@@ -120,10 +150,7 @@ class Mpi(Communicator):
             try:
                 while wait([future], _SLOW_SECONDS).not_done:
                     self._is_awaited = False
-                    while self._control.Iprobe():
-                        self._hear()
-                    if self._latest_knock[0] == self._rounds:
-                        self._on_knock(*self._latest_knock[1:], number)
+                    self._door.answer(self, is_absent)
             finally:
                 self._is_awaited = False
             future.result()
@@ -139,13 +166,13 @@ class Mpi(Communicator):
                 future.set_exception(error)
             del transfer  # Its block must not outlive it.
 
-    def _progress(self, request: MPI.Request) -> None:
+    def _complete(self, request: MPI.Request) -> None:
         while not request.Test():
             _pause(is_eager=self._is_awaited)
 
     def _each(self, number: int) -> list[int]:
         own, numbers = np.array([number], np.int64), np.empty(self.size, np.int64)
-        self._progress(self._data.Iallgather(own, numbers))
+        self._complete(self._data.Iallgather(own, numbers))
         return numbers.tolist()
 
     @staticmethod
@@ -155,6 +182,16 @@ class Mpi(Communicator):
         whole = np.empty(sum(lengths), np.uint8)
         complete(ranks.Iallgatherv(own, [whole, lengths]))
         return np.split(whole, np.cumsum(lengths[:-1], dtype=np.int64))
+
+
+def join_world() -> tuple[Mpi, list[set[int]]]:
+    """Also gives the cores that each other rank on this host may use."""
+    if MPI.Query_thread() < MPI.THREAD_MULTIPLE:
+        raise RuntimeError("this MPI was started without MPI_THREAD_MULTIPLE, which is needed")
+    everyone = Mpi(MPI.COMM_WORLD, Door())
+    host = MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED)
+    everyone.local_rank, cores = host.rank, host.allgather(allowed_cores())
+    return everyone, cores[: host.rank] + cores[host.rank + 1 :]
 
 
 def _pause(*, is_eager: bool) -> None:

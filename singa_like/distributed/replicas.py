@@ -17,7 +17,8 @@ from singa_like.backends.base import element_strides
 from singa_like.device.scope import current
 from singa_like.distributed.addresses import Address, address_of, companions, is_numbered
 from singa_like.distributed.communicator import RankError
-from singa_like.distributed.job import Favour, by_ranks, job
+from singa_like.distributed.group import Favour, by_ranks
+from singa_like.distributed.job import data_group
 from singa_like.ir.types import Shape, axis_order
 from singa_like.tensor import Tensor
 from singa_like.tensor.base import before_use
@@ -44,7 +45,7 @@ class Replicas:
         self._statistics: list[weakref.ref[Tensor]] = []
 
     def watch(self) -> None:
-        if job().size > 1 and not before_use:
+        if data_group().size > 1 and not before_use:
             gc.collect()  # Each rank must count the same layers and parameters.
             before_use.append(_before_use)
 
@@ -52,7 +53,9 @@ class Replicas:
         """Those whose numbers' bits are set, the latest first, as backward will reach them."""
         found = [self.numbered(n) for n in reversed(range(mask.bit_length())) if mask >> n & 1]
         if any(tensor is None for tensor in found):
-            raise RankError(f"another rank trains a weight that rank {job().rank} no longer has")
+            raise RankError(
+                f"another rank trains a weight that rank {data_group().rank} no longer has"
+            )
         return found  # type: ignore[return-value]
 
     def numbered(self, number: int) -> Tensor | None:
@@ -63,7 +66,7 @@ class Replicas:
 
     def grant(self, search: _Search, asker: Any) -> None:
         own = search.address.resolve(asker)
-        described = job().communicator.all_say([*map(_description, own)])
+        described = data_group().communicator.all_say([*map(_description, own)])
         found, faults = [], []
         for label, tensor, *each in zip(search.address.labels, own, *described, strict=True):
             if tensor is None or len(set(each)) > 1:
@@ -77,7 +80,7 @@ class Replicas:
 
     def _number(self, tensors: Sequence[Tensor]) -> None:
         own = [axis_order(element_strides(tensor._stored())) for tensor in tensors]
-        for tensor, order in zip(tensors, job().communicator.from_root(own), strict=True):
+        for tensor, order in zip(tensors, data_group().communicator.from_root(own), strict=True):
             replica = _replica_of(tensor)
             replica.number, replica.order, replica.is_used = len(self._numbered), order, True
             self._numbered.append(weakref.ref(tensor))
@@ -120,10 +123,10 @@ def require(tensors: Iterable[Tensor]) -> None:
 
 def equalise(tensors: Sequence[Tensor], *, spares_own: bool = False) -> None:
     """Gives them rank 0's values. All the ranks must have just met."""
-    for tensor in tensors if job().size > 1 else ():
+    for tensor in tensors if data_group().size > 1 else ():
         own = tensor._read()
-        first = job().communicator.from_root(None if job().rank else own)
-        is_spared = not job().rank or (spares_own and tensor._replica.keeps_own)
+        first = data_group().communicator.from_root(None if data_group().rank else own)
+        is_spared = not data_group().rank or (spares_own and tensor._replica.keeps_own)
         # A value that is right already stays the same input of what has been recorded.
         if first is not None and not is_spared and first.tobytes() != own.tobytes():
             tensor._value = tensor._copy_on(tensor.device, tensor.dtype, first)
@@ -185,4 +188,4 @@ def _is_training(parameter: Tensor) -> bool:
 
 
 def _ask(model: Any, tensors: Sequence[Tensor], *, is_required: bool) -> None:
-    job().ask(_Search(address_of(model, tensors), is_required), model)
+    data_group().ask(_Search(address_of(model, tensors), is_required), model)

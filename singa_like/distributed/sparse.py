@@ -7,7 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
-from singa_like.distributed.job import job
+from singa_like.distributed.group import Group
+from singa_like.distributed.job import data_group
 from singa_like.distributed.transfers import Arrival, start
 from singa_like.ir.types import Array, Shape
 from singa_like.ops.exchange import Finish, Packing
@@ -41,14 +42,14 @@ class SparseSum:
             indices, values = self._take(block)
             entries = np.empty(len(indices), entry)
             entries["index"], entries["value"] = indices, values
-            job().bytes_sent += entries.nbytes
+            Group.bytes_sent += entries.nbytes
             return entries.view(np.uint8)
 
         def add_up(each: Sequence[Array]) -> None:
             for entries in (sent.view(entry) for sent in each):
                 np.add.at(block, entries["index"].astype(np.intp), entries["value"].copy())
 
-        return job().communicator.pool(selected, add_up)
+        return data_group().communicator.pool(selected, add_up)
 
     def _take(self, block: Array) -> tuple[Array, Array]:
         """The entries to send. `block` becomes zeros, and the backlogs get the rest."""

@@ -7,7 +7,8 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from singa_like.distributed.communicator import RankError
-from singa_like.distributed.job import by_ranks, job
+from singa_like.distributed.group import by_ranks
+from singa_like.distributed.job import data_group
 from singa_like.distributed.replicas import equalise, has_changed, mask_of, replicas, require
 from singa_like.distributed.transfers import Arrival
 from singa_like.tensor import Tensor, zeros_like
@@ -50,7 +51,7 @@ class Step:
             type(entry) is Custom or entry.pullback.origin.op.has_effects for entry in entries
         )
         require(self._reached.values())
-        samples, altered = job().samples, [*filter(_was_altered, self._reached.values())]
+        samples, altered = data_group().samples, [*filter(_was_altered, self._reached.values())]
         own = _Report(
             mask_of(self._reached.values()),
             mask_of(altered),
@@ -60,7 +61,7 @@ class Step:
             loss.device._random_state,
             settings,
         )
-        reports = [_Report(*each) for each in job().meet("a training step", tuple(own))]
+        reports = [_Report(*each) for each in data_group().meet("a training step", tuple(own))]
         _require_same([report.settings for report in reports])
         reached, changed, checksums, statistics, counts, self.random_states, _ = zip(
             *reports, strict=True
@@ -130,7 +131,7 @@ def chunks(tensors: Sequence[Tensor], threshold: int, most: int) -> Iterator[lis
 def changed_statistics() -> list[Tensor]:
     """On any rank, for a step whose gradients the program has exchanged itself."""
     own = mask_of(filter(has_changed, replicas().statistics()))
-    return replicas().chosen(_union(job().meet("the end of a step", own)))
+    return replicas().chosen(_union(data_group().meet("the end of a step", own)))
 
 
 def _was_altered(parameter: Tensor) -> bool:

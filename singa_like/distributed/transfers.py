@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from singa_like.backends.cpu.plan import empty
 from singa_like.distributed.communicator import Engine
-from singa_like.distributed.job import flush_exchanges, job
+from singa_like.distributed.group import Group, flush_exchanges
 from singa_like.ir.types import Shape
 from singa_like.ops.exchange import Finish, Packing, Transfer, exchange
 from singa_like.tensor import Tensor
@@ -21,7 +21,7 @@ class Sum:
     engine: Engine
 
     def start(self, block: Any) -> Finish:
-        job().bytes_sent += block.size * block.dtype.itemsize
+        Group.bytes_sent += block.size * block.dtype.itemsize
         return self.engine.add_up(block)
 
 
@@ -31,7 +31,7 @@ class Broadcast:
     root: int
 
     def start(self, block: Any) -> Finish:
-        job().bytes_sent += block.size * block.dtype.itemsize * (self.root == job().rank)
+        Group.bytes_sent += block.size * block.dtype.itemsize * (self.root == self.engine.rank)
         return self.engine.broadcast(block, self.root)
 
 

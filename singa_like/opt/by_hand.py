@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from singa_like.distributed.job import job
+from singa_like.distributed.job import data_group
 from singa_like.distributed.sparse import start_sparse
 from singa_like.distributed.transfers import Arrival, Sum, start
 from singa_like.ir.types import FLOAT32, Array, DType, Shape, bfloat16, is_half
@@ -85,7 +85,8 @@ class Collectives:
             if alike := [t for t in tensors if t.dtype == dtype and t.size()]:
                 values = [cast(t.detach(), wire) for t in alike] if wire else widened(alike)
                 self._expect(
-                    alike, start(Sum(job().engine(alike[0].device)), values, _row_major(alike))
+                    alike,
+                    start(Sum(data_group().engine(alike[0].device)), values, _row_major(alike)),
                 )
 
     def _expect(self, targets: Sequence[Tensor], arrival: Arrival) -> None:

@@ -12,7 +12,8 @@ from typing import Any
 from singa_like import autograd
 from singa_like.device.scope import scoped
 from singa_like.distributed.communicator import Communicator
-from singa_like.distributed.job import flush_exchanges, job
+from singa_like.distributed.group import Group, flush_exchanges
+from singa_like.distributed.job import data_group, local_rank
 from singa_like.distributed.replicas import keep_own, mask_of, replicas, settle
 from singa_like.distributed.sparse import start_sparse
 from singa_like.distributed.step import Send, Step, changed_statistics, chunks
@@ -55,7 +56,7 @@ class DistOpt(Collectives):
             if given is not None and given != (actual := getattr(self, name)):
                 raise ValueError(f"DistOpt: {name} is {given}, but MPI says {actual}")
         self.buffSize = operator.index(buffSize)
-        self._shards = Shards() if shard and job().size > 1 else None
+        self._shards = Shards() if shard and data_group().size > 1 else None
         self._trained = 0
         """The mask of the parameters that it has had a step with."""
         self._turn, self._has_diverged = 0, False
@@ -79,24 +80,24 @@ class DistOpt(Collectives):
 
     @property
     def communicator(self) -> Communicator:
-        return job().communicator
+        return data_group().communicator
 
     @property
     def world_size(self) -> int:
-        return job().size
+        return data_group().size
 
     @property
     def global_rank(self) -> int:
-        return job().rank
+        return data_group().rank
 
     @property
     def local_rank(self) -> int:
-        return job().communicator.local_rank
+        return local_rank()
 
     @property
     def bytes_sent(self) -> int:
         """All that this rank has put into exchanges so far."""
-        return job().bytes_sent
+        return Group.bytes_sent
 
     def __call__(self, loss: Tensor, params: Parameters | None = None) -> None:
         self.backward_and_update(loss, params=params)
@@ -105,7 +106,7 @@ class DistOpt(Collectives):
         self, loss: Tensor, threshold: int = THRESHOLD, *, params: Parameters | None = None
     ) -> None:
         """Averages the gradients, in chunks of about `threshold` elements."""
-        if job().size == 1:
+        if data_group().size == 1:
             self.opt.backward_and_update(loss, params)
             return
         step = self._begin(loss, params, "plain", threshold)
@@ -146,7 +147,7 @@ class DistOpt(Collectives):
         """
         require_sparsity(spars, is_share=topK)
         step = self._begin(loss, params, "sparse", threshold)
-        limit = spars if topK else spars / job().size
+        limit = spars if topK else spars / data_group().size
 
         def send(chunk: Sequence[Tensor], own: Sequence[Tensor]) -> Arrival:
             backlogs = [*map(self.opt._states.of, chunk)] if corr else []
@@ -164,35 +165,35 @@ class DistOpt(Collectives):
             )
         step = self._begin(loss, params, "partial", threshold)
         groups = list(chunks(step.parameters, threshold, self.buffSize))
-        self.opt._record_step(step.gradients(step.share * job().size, groups, _kept))
-        self.opt._change(self, "_has_diverged", job().size > 1)
+        self.opt._record_step(step.gradients(step.share * data_group().size, groups, _kept))
+        self.opt._change(self, "_has_diverged", data_group().size > 1)
         chunk = groups[self._turn % len(groups)]
         self.opt._change(self, "_turn", self._turn + 1)
         with scoped(buffering=True):
-            assign(chunk, _sum(chunk, [p / job().size for p in widened(chunk)])())
+            assign(chunk, _sum(chunk, [p / data_group().size for p in widened(chunk)])())
         self._end(step)
 
     def average_parameters(self) -> None:
         """After partial updates, makes the weights and the optimizer's state alike on all ranks."""
-        job().meet("average_parameters")
+        data_group().meet("average_parameters")
         states = [(p, state) for p, state in self.opt._states if p._replica and p._replica.settled]
         for parameter, state in sorted(states, key=lambda pair: pair[0]._replica.number):
             if self._has_diverged:
                 slots = [state.slots[name] for name in sorted(state.slots)]
                 sums = [] if state.gradient_sum is None else [state.gradient_sum]
-                _average([parameter, *slots, *sums], 1 / job().size)
+                _average([parameter, *slots, *sums], 1 / data_group().size)
                 settle([parameter])
         self._has_diverged = False
 
     def update(self, param: Tensor, grad: Tensor) -> None:
         """`grad` is a sum over the ranks."""
-        self.opt.update(param, grad / job().size)
+        self.opt.update(param, grad / data_group().size)
 
     def apply(self, name: str, param: Tensor, grad: Tensor) -> None:
         self.update(param, grad)
 
     def step(self) -> None:
-        _average_statistics(changed_statistics(), 1 / job().size)
+        _average_statistics(changed_statistics(), 1 / data_group().size)
         self.opt.step()
 
     def get_states(self, params: Mapping[str, Tensor] | None = None) -> dict[str, Any]:
@@ -228,7 +229,7 @@ class DistOpt(Collectives):
             by_serial["started", next(_started)] = self
         new = [p for p in step.parameters if not self._trained >> p._replica.number & 1]
         self._trained |= mask_of(new)
-        if job().size > 1 and not self._has_diverged:
+        if data_group().size > 1 and not self._has_diverged:
             step.equalise()
             if new:
                 equalise_states(opt._states, new)
@@ -243,7 +244,7 @@ class DistOpt(Collectives):
             self.opt._record_step(step.gradients(step.share, groups, send))
         for owner, own in enumerate(owned if self.opt.step_counter > updates else ()):
             for chunk in chunks(own, threshold, self.buffSize):
-                transfer = Broadcast(job().engine(chunk[0].device), owner)
+                transfer = Broadcast(data_group().engine(chunk[0].device), owner)
                 with scoped(buffering=True):
                     assign(chunk, start(transfer, [p.detach() for p in chunk], _orders(chunk))())
         self._end(step)
@@ -259,7 +260,7 @@ def _orders(weights: Sequence[Tensor]) -> list[Shape]:
 
 
 def _sum(weights: Sequence[Tensor], values: Sequence[Tensor]) -> Arrival:
-    return start(Sum(job().engine(values[0].device)), values, _orders(weights))
+    return start(Sum(data_group().engine(values[0].device)), values, _orders(weights))
 
 
 def _kept(weights: Sequence[Tensor], values: Sequence[Tensor]) -> Arrival:
@@ -270,11 +271,11 @@ def _average(tensors: Sequence[Tensor], share: float) -> None:
     """In float64, so that values on which the ranks agree stay as they are."""
     parts = [cast(t.detach(), FLOAT64) * share for t in tensors]
     orders = [tuple(range(t.ndim())) for t in tensors]
-    assign(tensors, start(Sum(job().engine(parts[0].device)), parts, orders)())
+    assign(tensors, start(Sum(data_group().engine(parts[0].device)), parts, orders)())
 
 
 def _average_statistics(statistics: Sequence[Tensor], share: float) -> None:
-    if statistics and job().size > 1:
+    if statistics and data_group().size > 1:
         with scoped(buffering=True):
             _average(statistics, share)
     settle(statistics)

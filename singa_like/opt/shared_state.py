@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from singa_like.distributed.job import job
+from singa_like.distributed.job import data_group
 from singa_like.opt.state import States
 from singa_like.tensor import Tensor, from_numpy
 
@@ -12,7 +12,7 @@ class Shards:
     def __init__(self) -> None:
         self._owners: dict[int, int] = {}
         """The rank that updates each parameter, by its number."""
-        self._loads = [0] * job().size
+        self._loads = [0] * data_group().size
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """A copy's parameters will get new numbers."""
@@ -32,7 +32,7 @@ class Shards:
     @contextmanager
     def updating_own(self, states: States) -> Iterator[None]:
         """Drops the state of the other ranks' parameters, and leaves them out of any update."""
-        rank = job().rank
+        rank = data_group().rank
         foreign = [
             state
             for p, state in states
@@ -49,7 +49,7 @@ class Shards:
 
 def equalise_states(states: States, parameters: Sequence[Tensor]) -> None:
     """Each takes that of the first rank that has updated it most. All must have just met."""
-    communicator, own = job().communicator, [*map(states.of, parameters)]
+    communicator, own = data_group().communicator, [*map(states.of, parameters)]
     ages = communicator.all_say([(state.steps, state.gradient_sum is not None) for state in own])
     for parameter, state, *each in zip(parameters, own, *ages, strict=True):
         if any(max(each)):

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from singa_like import layer, opt, tensor
-from singa_like.distributed.job import job
+from singa_like.distributed.job import data_group
 from singa_like.distributed.transfers import Broadcast, start
 from tests.support import assert_close, assert_same, normal
 
 
 @pytest.fixture(autouse=True)
 def _new_communicator(monkeypatch):
-    monkeypatch.setattr(job(), "_engines", {})
+    monkeypatch.setattr(data_group(), "_engines", {})
 
 
 @pytest.mark.parametrize("buffers", [False, True])
@@ -21,7 +21,7 @@ def test_values_pass_through_a_sum_and_a_broadcast(gpu, buffers):
     tensors = [tensor.from_numpy(x, gpu) * 2 for x in arrays]
     shared.fused_all_reduce(tensors)
     shared.wait()
-    results = start(Broadcast(job().engine(gpu), 0), tensors, [(1, 0), (0,)])()
+    results = start(Broadcast(data_group().engine(gpu), 0), tensors, [(1, 0), (0,)])()
     for result, x in zip(results, arrays, strict=True):
         assert_same(result, 2 * x)
 

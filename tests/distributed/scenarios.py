@@ -13,7 +13,8 @@ from threadpoolctl import threadpool_info
 
 from singa_like import autograd, device, distributed, layer, module, opt, tensor
 from singa_like.backends.cpu.threads import default_thread_count
-from singa_like.distributed.job import job
+from singa_like.distributed.group import Group
+from singa_like.distributed.job import data_group
 from singa_like.tensor import Tensor
 
 RANK, SIZE = distributed.rank(), distributed.size()
@@ -61,7 +62,7 @@ def states(net):
 
 
 def of_each_rank(value):
-    return job().meet("a comparison", value)
+    return data_group().meet("a comparison", value)
 
 
 def assert_replicas_identical(net):
@@ -238,7 +239,7 @@ def sharing_data(_):
     own = np.arange(3.0)[distributed.shard(3)]
     assert distributed.mean(own.mean() if len(own) else np.nan, len(own)) == 1
     assert distributed.total(RANK) == sum(range(SIZE))
-    seen = [i for b in distributed.batches(9, 2, seed=RANK) if job().samples for i in b]
+    seen = [i for b in distributed.batches(9, 2, seed=RANK) if data_group().samples for i in b]
     assert sorted(sum(of_each_rank(seen), [])) == list(range(9))  # noqa: RUF017
     distributed.weigh({0: 3, 1: 1}.get(RANK, 0))
     assert weights_after([5 if RANK else 1], "backward_and_update") == [2]
@@ -263,10 +264,10 @@ def sparse(graph):
     np.testing.assert_allclose(found, [0, -4, 0, 2 * last], 1e-6)
     each = np.random.default_rng(0).normal(size=(SIZE, 100_000))
     cutoffs = np.sort(abs(each))[:, [-1000]]
-    before = job().bytes_sent
+    before = Group.bytes_sent
     found = weights_after(each[RANK], method, spars=0.01, topK=True)
     np.testing.assert_allclose(found, (each * (abs(each) >= cutoffs)).mean(0), 1e-5, 1e-6)
-    assert job().bytes_sent - before == 8 * 1000
+    assert Group.bytes_sent - before == 8 * 1000
     assert np.isnan(weights_after([np.nan, 1, 2], method, spars=0.3, topK=True)[0])
 
 

@@ -1,12 +1,16 @@
 """Collectives between GPUs. They go on a stream of their own, so that kernels overlap them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from cupy.cuda import nccl, runtime
 
 from singa_like.backends.cuda.array import Span
 from singa_like.backends.cuda.gpu import Gpu
 from singa_like.ops.exchange import Finish
+
+Parcels: TypeAlias = Sequence[tuple[int, int, int]]
+"""For each, another rank, and a start and a size in the block."""
 
 
 def new_id() -> bytes:
@@ -17,6 +21,7 @@ def new_id() -> bytes:
 
 class Nccl:
     def __init__(self, gpu: Gpu, shared_id: bytes, rank: int, size: int) -> None:
+        self.rank = rank
         with gpu.lock, gpu.current():
             self._stream: int = runtime.streamCreateWithFlags(runtime.streamNonBlocking)
             self._ranks = nccl.NcclCommunicator(size, shared_id, rank)
@@ -34,6 +39,19 @@ class Nccl:
             block.stream,
             lambda: self._ranks.broadcast(at, at, nbytes, nccl.NCCL_UINT8, root, self._stream),
         )
+
+    def route(self, block: Span, sent: Parcels, received: Parcels) -> Finish:
+        item = block.dtype.itemsize
+
+        def enqueue() -> None:
+            nccl.groupStart()
+            for call, parcels in ((self._ranks.send, sent), (self._ranks.recv, received)):
+                for peer, start, size in parcels:
+                    at = block.address + start * item
+                    call(at, size * item, nccl.NCCL_UINT8, peer, self._stream)
+            nccl.groupEnd()
+
+        return self._beside(block.stream, enqueue)
 
     def _beside(self, stream: int, enqueue: Callable[[], None]) -> Finish:
         """It starts after the work so far on `stream`, which can later be made to wait for it."""
