@@ -2,20 +2,31 @@
 
 import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from singa_like.distributed.communicator import RankError
-from singa_like.distributed.group import by_ranks
+from singa_like.distributed.group import Group, by_ranks
 from singa_like.distributed.job import data_group
 from singa_like.ir.types import FLOAT64, Array
 from singa_like.tensor import Tensor
 
 
+class Share(NamedTuple):
+    """One rank's part of a step, as positions in the epoch's order."""
+
+    start: int
+    stop: int
+    weight: int
+    """How many of them count: all, or none if the rank only repeats another's sample."""
+    reached: int
+    """Where the next step starts."""
+
+
 def shard(count: int) -> Array:
     """This rank's part of `range(count)`. Each index goes to exactly one rank."""
-    return np.array_split(np.arange(operator.index(count)), data_group().size)[data_group().rank]
+    return np.arange(*_bounds(operator.index(count), data_group()))
 
 
 def batches(count: int, batch_size: int, seed: int | None = None) -> Iterator[Array]:
@@ -26,14 +37,30 @@ def batches(count: int, batch_size: int, seed: int | None = None) -> Iterator[Ar
     """
     if operator.index(count) < 0 or operator.index(batch_size) < 1:
         raise ValueError(f"batches: cannot make batches of {batch_size} from {count} samples")
-    sizes, seeds = zip(
-        *data_group().meet("batches", (f"{count} by {batch_size}", seed)), strict=True
-    )
-    if len(set(sizes)) > 1:
-        raise RankError(f"batches: the ranks ask for different ones: {by_ranks(sizes)}")
-    shuffler = None if seeds[0] is None else np.random.default_rng(seeds[0])
-    order = shuffler.permutation(count) if shuffler else np.arange(count)
-    return _weighed(order, batch_size * data_group().size)
+    group = data_group()
+    seed = agreed_seed(group, f"{count} by {batch_size}", seed)
+    order = np.arange(count) if seed is None else np.random.default_rng(seed).permutation(count)
+    return _weighed(order, shares(group, 0, count, batch_size))
+
+
+def agreed_seed(group: Group, request: str, seed: Any) -> Any:
+    """Rank 0's seed, once all the ranks have made the same `request` for batches."""
+    requests, seeds = zip(*group.meet("batches", (request, seed)), strict=True)
+    if len(set(requests)) > 1:
+        raise RankError(f"batches: the ranks ask for different ones: {by_ranks(requests)}")
+    return seeds[0]
+
+
+def shares(group: Group, start: int, stop: int, batch_size: int) -> Iterator[Share]:
+    """This rank's part of each step that it takes to go from `start` to `stop`."""
+    step = batch_size * group.size
+    for first in range(start, stop, step):
+        reached = min(first + step, stop)
+        low, high = _bounds(reached - first, group)
+        if high > low:
+            yield Share(first + low, first + high, high - low, reached)
+        else:
+            yield Share(first, first + 1, 0, reached)
 
 
 def weigh(samples: float | None) -> None:
@@ -62,13 +89,18 @@ def mean(value: Any, count: float | None = None) -> Any:
     return _plain(np.average(values, axis=0, weights=counts))
 
 
-def _weighed(order: Array, step: int) -> Iterator[Array]:
+def _bounds(count: int, group: Group) -> tuple[int, int]:
+    """The first ranks take one more each if `count` does not divide."""
+    each, extra = divmod(count, group.size)
+    start = group.rank * each + min(group.rank, extra)
+    return start, start + each + (group.rank < extra)
+
+
+def _weighed(order: Array, steps: Iterator[Share]) -> Iterator[Array]:
     try:
-        for start in range(0, len(order), step):
-            whole = order[start : start + step]
-            own = whole[shard(len(whole))]
-            weigh(len(own))
-            yield own if len(own) else whole[:1]
+        for share in steps:
+            weigh(share.weight)
+            yield order[share.start : share.stop]
     finally:
         weigh(None)
 

@@ -1,0 +1,87 @@
+"""Data sets from what a program already holds: arrays, or an object that gives samples."""
+
+import math
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from singa_like.data.columns import InMemory, columns_of, default_names, require_numbers
+from singa_like.data.dataset import Dataset, Fields, room_for
+from singa_like.ir.types import Array
+
+
+def from_arrays(*arrays: Any, **named: Any) -> Dataset:
+    """Arrays or Tensors whose first axis runs over the samples. Arrays are not copied.
+
+    By position, the first is `samples`, and the second `labels`, or `responses` if it is floating.
+    """
+    return columns_of(InMemory, arrays, named)
+
+
+def as_dataset(source: Any) -> Dataset:
+    """From an array or Tensor, a tuple or dict of them, or a sequence of samples."""
+    if isinstance(source, Dataset):
+        return source
+    if isinstance(source, Mapping):
+        return from_arrays(**source)
+    if isinstance(source, tuple):
+        return from_arrays(*source)
+    if isinstance(source, str | bytes | os.PathLike):
+        raise TypeError(f"{source!r} is a path: open it with a reader, such as data.from_csv")
+    if hasattr(source, "__array__"):
+        return from_arrays(source)
+    if hasattr(source, "__len__") and hasattr(source, "__getitem__"):
+        return _Samples(source)
+    raise TypeError(
+        f"a {type(source).__name__} is no data set: give arrays, or an object with __len__ and "
+        "__getitem__"
+    )
+
+
+class _Samples(Dataset):
+    """Each sample is a tuple, a dict or a single value."""
+
+    def __init__(self, source: Any) -> None:
+        self._source, self._count = source, len(source)
+        if not self._count:
+            raise ValueError(f"the {type(source).__name__} has no samples")
+        first = source[0]
+        if isinstance(first, Mapping):
+            self.fields = tuple(first)
+        else:
+            self.fields = tuple(default_names([np.asarray(x).dtype for x in _as_tuple(first)]))
+
+    def __len__(self) -> int:
+        return self._count
+
+    def _take(self, indices: Array) -> Fields:
+        batch: Fields = {}
+        for place, index in enumerate(indices.tolist()):
+            try:
+                for name, given in zip(self.fields, self._values(index), strict=True):
+                    value = np.asarray(given)
+                    require_numbers(name, value.dtype)
+                    room = room_for(batch.get(name), len(indices), name, value.shape, value.dtype)
+                    room[place], batch[name] = value, room
+            except Exception as error:
+                error.add_note(f"in sample {index} of the {type(self._source).__name__}")
+                raise
+        return batch
+
+    def _values(self, index: int) -> tuple[Any, ...]:
+        sample = self._source[index]
+        if isinstance(sample, Mapping):
+            return tuple(sample[name] for name in self.fields)
+        values = _as_tuple(sample)
+        if len(values) != len(self.fields):
+            raise ValueError(f"there are {len(values)} values for {', '.join(self.fields)}")
+        return values
+
+    def _effort(self) -> float:
+        return math.inf
+
+
+def _as_tuple(sample: Any) -> tuple[Any, ...]:
+    return sample if isinstance(sample, tuple) else (sample,)
