@@ -20,7 +20,7 @@ from singa_like.tensor import Tensor
 
 def save(model: Layer, path: os.PathLike[str] | str, aux: Mapping[str, Any]) -> None:
     current.scope.flush()
-    tensors, optimizers = _tensors(model), _optimizers(model)
+    tensors, optimizers = tensors_of(model), optimizers_of(model)
     contents = Contents(
         {name: t._read() for name, t in tensors.items()},
         {name: optimizer.get_states(tensors) for name, optimizer in optimizers.items()},
@@ -33,21 +33,30 @@ def save(model: Layer, path: os.PathLike[str] | str, aux: Mapping[str, Any]) -> 
         safetensors_file.write(Path(path), contents)
 
 
-def load(model: Layer, path: os.PathLike[str] | str, *, weights_only: bool) -> Any:
-    """Gives the aux states."""
+def read(path: os.PathLike[str] | str) -> Contents:
     with Path(path).open("rb") as file:
         is_zip = file.read(len(singa_zip.SIGNATURE)) == singa_zip.SIGNATURE
-    contents = (singa_zip if is_zip else safetensors_file).read(Path(path))
+    return (singa_zip.read if is_zip else safetensors_file.read)(Path(path))
+
+
+def load(model: Layer, path: os.PathLike[str] | str, *, weights_only: bool) -> Any:
+    """Gives the aux states."""
+    return restore(model, read(path), path, weights_only=weights_only)
+
+
+def restore(
+    model: Layer, contents: Contents, path: os.PathLike[str] | str, *, weights_only: bool = False
+) -> Any:
     current.scope.flush()
     resumes = contents.random_state is not None and not weights_only
-    tensors = _tensors(model)
+    tensors = tensors_of(model)
     faults, restorations = list(_differences(tensors, contents.weights, exact=resumes)), []
-    if any(name not in tensors for name in contents.weights) and _has_unbuilt_layers(model):
+    if any(name not in tensors for name in contents.weights) and has_unbuilt_layers(model):
         faults.append(
             "some layers have yet to make their weights: call compile, or the model, first"
         )
 
-    held = _optimizers(model) if resumes and contents.optimizers else {}
+    held = optimizers_of(model) if resumes and contents.optimizers else {}
     if held and held.keys() != contents.optimizers.keys():
         faults.append(
             f"the file has the optimizers {list(contents.optimizers)}; the model, {list(held)}"
@@ -59,9 +68,9 @@ def load(model: Layer, path: os.PathLike[str] | str, *, weights_only: bool) -> A
     for name in [name for name in held if name in contents.optimizers]:
         optimizer, saved = held[name], contents.optimizers[name]
         inner = optimizer.opt if isinstance(optimizer, DistOpt) else optimizer
-        found, restore = restoration(inner, saved, tensors)
+        found, put_back = restoration(inner, saved, tensors)
         faults += [f"{name}: {fault}" for fault in found]
-        restorations.append(restore)
+        restorations.append(put_back)
         if isinstance(optimizer, DistOpt):
             restorations.append(functools.partial(optimizer._resume, saved, tensors))
     if faults:
@@ -69,8 +78,8 @@ def load(model: Layer, path: os.PathLike[str] | str, *, weights_only: bool) -> A
 
     with scoped(buffering=False):
         Layer.set_states(model, contents.weights)
-        for restore in restorations:
-            restore()
+        for put_back in restorations:
+            put_back()
     if resumes and contents.random_state is not None:
         seed, draws = contents.random_state
         _device_of(tensors)._random_state = seed, draws
@@ -95,7 +104,7 @@ def _differences(
     )
 
 
-def _tensors(model: Layer) -> dict[str, Tensor]:
+def tensors_of(model: Layer) -> dict[str, Tensor]:
     """The parameters and statistics, and the attributes that a layer's own `get_states` adds."""
     model._name_tensors()
     tensors, others = dict(model._tensors()), model._other_tensors()
@@ -120,12 +129,12 @@ def _tensors(model: Layer) -> dict[str, Tensor]:
     return tensors
 
 
-def _has_unbuilt_layers(model: Layer) -> bool:
+def has_unbuilt_layers(model: Layer) -> bool:
     lazy = [layer for _, layer in model._layers() if type(layer).initialize is not Layer.initialize]
     return not all(layer._is_initialized for layer in lazy)
 
 
-def _optimizers(model: Layer) -> dict[str, Optimizer | DistOpt]:
+def optimizers_of(model: Layer) -> dict[str, Optimizer | DistOpt]:
     parts = model._parts(Optimizer, DistOpt)
     return {name: part for name, part in parts if isinstance(part, Optimizer | DistOpt)}
 
