@@ -12,11 +12,11 @@ V = TypeVar("V")
 
 
 class Column(Protocol):
-    """One field of all the samples. `take` and `effort` are as a Dataset's."""
+    """One field of all the samples. `take` and `is_slow` are as a Dataset's."""
 
     shape: Shape
     dtype: DType
-    effort: float
+    is_slow: bool
     origin: str
     """Its file, for messages; or nothing."""
 
@@ -24,7 +24,7 @@ class Column(Protocol):
 
 
 class InMemory:
-    effort = 0.0
+    is_slow = False
 
     def __init__(self, values: Any, origin: str = "") -> None:
         self._array = array = np.asarray(values)
@@ -68,8 +68,8 @@ class Columns(Dataset):
     def _take(self, indices: Array) -> Fields:
         return {name: column.take(indices) for name, column in self._columns.items()}
 
-    def _effort(self) -> float:
-        return sum(column.effort for column in self._columns.values())
+    def _is_slow(self) -> bool:
+        return any(column.is_slow for column in self._columns.values())
 
 
 def columns_of(

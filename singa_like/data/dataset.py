@@ -33,8 +33,8 @@ class Dataset(ABC):
         """New arrays, for one or more `indices` that are in range. Any thread may call this."""
 
     @abstractmethod
-    def _effort(self) -> float:
-        """0 for data in memory, and over 1 if reading it is worth a thread. That of parts adds up."""
+    def _is_slow(self) -> bool:
+        """Whether reading it is worth a thread."""
 
     def __repr__(self) -> str:
         return f"Dataset({len(self)} samples of {', '.join(self.fields)})"
@@ -115,7 +115,7 @@ def require_fields(who: str, wanted: Iterable[str], fields: Iterable[str]) -> No
 
 
 def call_on(function: Callable[..., Mapping[str, Any]], batch: Fields, *others: Any) -> Fields:
-    """What a user's function makes of `batch`, copied where it may be memory that the user keeps."""
+    """What a user's function makes of `batch`, copied where the user may keep the memory."""
     count = len(next(iter(batch.values())))
     owners = [_owner(values) for values in batch.values()]
     unclaimed = set(map(id, owners))
@@ -147,8 +147,8 @@ class _Derived(Dataset):
     def __len__(self) -> int:
         return len(self._source)
 
-    def _effort(self) -> float:
-        return self._source._effort()
+    def _is_slow(self) -> bool:
+        return self._source._is_slow()
 
 
 class _Subset(_Derived):
@@ -191,8 +191,8 @@ class Cached(_Derived):
                 self._is_kept[missing] = True
         return {name: values.take(indices, 0) for name, values in self._kept.items()}
 
-    def _effort(self) -> float:
-        return super()._effort() if self._missing else 0
+    def _is_slow(self) -> bool:
+        return self._missing > 0 and super()._is_slow()
 
 
 class _Chain(Dataset):
@@ -214,18 +214,18 @@ class _Chain(Dataset):
 
     def _take(self, indices: Array) -> Fields:
         owners = self._starts.searchsorted(indices, "right") - 1
-        numbers = np.unique(owners).tolist()
+        present: list[int] = np.unique(owners).tolist()
         batch: Fields = {}
-        for number in numbers:
+        for number in present:
             (places,) = np.nonzero(owners == number)
             found = self._parts[number]._take(indices[places] - self._starts[number])
-            if len(numbers) == 1:
+            if len(present) == 1:
                 return found
             _place(batch, len(indices), places, found)
         return batch
 
-    def _effort(self) -> float:
-        return sum(part._effort() for part in self._parts)
+    def _is_slow(self) -> bool:
+        return any(part._is_slow() for part in self._parts)
 
 
 class _Combined(Dataset):
@@ -242,8 +242,8 @@ class _Combined(Dataset):
     def _take(self, indices: Array) -> Fields:
         return {name: each for part in self._parts for name, each in part._take(indices).items()}
 
-    def _effort(self) -> float:
-        return sum(part._effort() for part in self._parts)
+    def _is_slow(self) -> bool:
+        return any(part._is_slow() for part in self._parts)
 
 
 def _place(whole: Fields, count: int, places: Array, part: Fields) -> None:

@@ -78,7 +78,7 @@ class _AlongAxes(Geometric):
 
 
 class Shear(_AlongAxes):
-    """By `x` degrees, which moves the lower rows right, then `y`, which moves the right side down."""
+    """In degrees: `x` moves the lower rows right, and then `y` moves the right side down."""
 
     def draw(self, maps: Array, size: Size, random: np.random.Generator) -> Size:
         x, y = np.tan(np.radians(self._amounts(len(maps), random)))
@@ -150,7 +150,7 @@ class RandomCrop(Geometric):
             widths = [(0, 0)] * (values.ndim - 2) + [(self._padding, self._padding)] * 2
             mode: Any = "constant" if self._mode == "zeros" else self._mode
             values = np.pad(values, widths, mode)
-        windows = sliding_window_view(values, self._size, (-2, -1))  # type: ignore[call-overload]
+        windows = sliding_window_view(values, self._size, (-2, -1))
         crops: Array = windows[np.arange(len(values)), ..., top, left, :, :]
         return crops
 

@@ -113,7 +113,7 @@ class Loader:
         make = functools.partial(self._make, order, (self.seed, self.epoch, group.rank))
         depth = self.prefetch
         if depth is None:
-            depth = 2 * self.workers if self._source._effort() > 1 else 0
+            depth = 2 * self.workers if self._source._is_slow() else 0
         made = prefetched(make, shares(group, start, stop, self.batch_size), depth, self.workers)
         return self._hand_out(made, self._turn)
 

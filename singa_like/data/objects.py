@@ -1,6 +1,5 @@
 """Data sets from what a program already holds: arrays, or an object that gives samples."""
 
-import math
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -79,8 +78,8 @@ class _Samples(Dataset):
             raise ValueError(f"there are {len(values)} values for {', '.join(self.fields)}")
         return values
 
-    def _effort(self) -> float:
-        return math.inf
+    def _is_slow(self) -> bool:
+        return True
 
 
 def _as_tuple(sample: Any) -> tuple[Any, ...]:

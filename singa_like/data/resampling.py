@@ -13,7 +13,8 @@ Size: TypeAlias = tuple[int, int]
 """Height and width."""
 
 _PIXELS_AT_ONCE = 1 << 14
-_BAND = 32
+_BAND = 16
+"""Rows or columns of a result at once: so few that BLAS starts no threads beside the kernels'."""
 
 
 def as_size(size: Any) -> Size:
