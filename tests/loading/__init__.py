@@ -1,0 +1,1 @@
+"""Data sets, their readers, the loader and the transforms."""
