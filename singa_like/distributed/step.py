@@ -40,7 +40,7 @@ class Step:
     ) -> None:
         entries = entries_behind(loss.creator) if loss.creator else []
         sources = [loss.creator or loss, *(source for entry in entries for source in entry.parents)]
-        self._loss = loss
+        self.loss = loss
         self._reached = {
             id(x): x
             for x in sources
@@ -86,9 +86,16 @@ class Step:
         )
 
     def gradients(
-        self, scale: float, groups: Sequence[Sequence[Tensor]], send: Send
+        self,
+        scale: float,
+        groups: Sequence[Sequence[Tensor]],
+        send: Send,
+        unsent: Sequence[Tensor] = (),
     ) -> list[tuple[Tensor, Tensor]]:
-        """What `send` makes of each group's gradients, times `scale`. Unused weights have zeros."""
+        """What `send` makes of each group's gradients, times `scale`. Unused weights have zeros.
+
+        They are followed by this rank's own gradients of the leaves in `unsent` that it reaches.
+        """
         ready: dict[int, Tensor] = {}
         arrivals: list[Arrival] = []
 
@@ -104,13 +111,14 @@ class Step:
             ):
                 send_next()
 
-        seed = zeros_like(self._loss).set_value(scale)
+        seed = zeros_like(self.loss).set_value(scale)
         on_ready = note if self._may_send_early else None
-        ready |= {id(p): g for p, g in find_gradients(self._loss, seed, on_ready=on_ready)}
+        ready |= {id(p): g for p, g in find_gradients(self.loss, seed, on_ready=on_ready)}
         while len(arrivals) < len(groups):
             send_next()
         results = [result for arrival in arrivals for result in arrival()]
-        return list(zip([p for group in groups for p in group], results, strict=True))
+        sent = zip([p for group in groups for p in group], results, strict=True)
+        return [*sent, *((x, ready[id(x)]) for x in unsent if id(x) in ready)]
 
 
 def chunks(tensors: Sequence[Tensor], threshold: int, most: int) -> Iterator[list[Tensor]]:

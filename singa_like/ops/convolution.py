@@ -40,7 +40,7 @@ class Conv(Product):
     def expand(self, x: Node, w: Node, *, window: Window, groups: int) -> Node:
         if _is_depthwise(w.shape, groups):
             return over_taps(sum_, _patches(x, window) * _per_channel(w))
-        y = contract(_patches_by_group(x, window, groups), _filters_by_group(w, groups), batch=1)
+        y = contract(patches_by_group(x, window, groups), filters_by_group(w, groups), batch=1)
         # Channels-last, as for one group, and not with each group's pixels together.
         return _from_groups(move_axis(row_major(move_axis(y, 0, -2)), -2, 0) if groups > 1 else y)
 
@@ -73,9 +73,9 @@ class ConvInputGradient(Product):
         """The gradient of each window, as `fold` takes it."""
         if _is_depthwise(w.shape, groups):
             return reshape(dy, shape=(*dy.shape, *[1] * (w.ndim - 2))) * _per_channel(w)
-        filters = move_axis(_filters_by_group(w, groups), -1, 1)
+        filters = move_axis(filters_by_group(w, groups), -1, 1)
         matrix = reshape(filters, shape=(*filters.shape[:2], math.prod(filters.shape[2:])))
-        flat = contract(_by_group(channels_last(dy), groups), matrix, batch=1)
+        flat = contract(by_group(channels_last(dy), groups), matrix, batch=1)
         return _from_groups(reshape(flat, shape=(*flat.shape[:-1], *filters.shape[2:])))
 
     def gradient(
@@ -102,8 +102,8 @@ class ConvFilterGradient(Product):
             dw = reshape(sum_(patches * spread, axes=(0, *range(2, dy.ndim))), shape=shape)
             return flipped(dw) if reverse else dw
         taps_first = (0, *range(2 + rank, 3 + 2 * rank), *range(1, 2 + rank))
-        left = transpose(_patches_by_group(x, window, groups), axes=taps_first)
-        dw = contract(left, _by_group(channels_last(dy), groups), batch=1)
+        left = transpose(patches_by_group(x, window, groups), axes=taps_first)
+        dw = contract(left, by_group(channels_last(dy), groups), batch=1)
         return reshape(
             transpose(dw, axes=(0, 2 + rank, 1 + rank, *range(1, 1 + rank))), shape=shape
         )
@@ -183,14 +183,14 @@ def _patches(x: Node, window: Window) -> Node:
     return unfold(channels_last(padded(x, window)), window=window.unpadded())
 
 
-def _patches_by_group(x: Node, window: Window, groups: int) -> Node:
+def patches_by_group(x: Node, window: Window, groups: int) -> Node:
     """(groups, batch, positions..., taps..., channels / groups)."""
     batch, width = x.shape[0], x.shape[1] // groups
     if groups == 1 or width >= _NARROW_GROUP:
-        return _by_group(_patches(x, window), groups)
+        return by_group(_patches(x, window), groups)
     # With each group an image of its own, a row of taps is one run of memory.
     patches = _patches(reshape(x, shape=(batch * groups, width, *x.shape[2:])), window)
-    return _by_group(reshape(patches, shape=(*x.shape[:2], *patches.shape[2:])), groups)
+    return by_group(reshape(patches, shape=(*x.shape[:2], *patches.shape[2:])), groups)
 
 
 def _per_channel(w: Node) -> Node:
@@ -199,19 +199,19 @@ def _per_channel(w: Node) -> Node:
     return reshape(by_tap, shape=(w.shape[0], *[1] * (w.ndim - 2), *w.shape[2:]))
 
 
-def _by_group(x: Node, groups: int) -> Node:
+def by_group(x: Node, groups: int) -> Node:
     """(batch, channels, rest...) to (groups, batch, rest..., channels / groups)."""
     split = reshape(x, shape=(x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
     return transpose(split, axes=(1, 0, *range(3, split.ndim), 2))
 
 
 def _from_groups(x: Node) -> Node:
-    """The inverse of `_by_group`."""
+    """The inverse of `by_group`."""
     split = transpose(x, axes=(1, 0, x.ndim - 1, *range(2, x.ndim - 1)))
     return reshape(split, shape=(x.shape[1], x.shape[0] * x.shape[-1], *x.shape[2:-1]))
 
 
-def _filters_by_group(w: Node, groups: int) -> Node:
+def filters_by_group(w: Node, groups: int) -> Node:
     """To (groups, taps..., channels / groups, outputs / groups)."""
     split = reshape(w, shape=(groups, w.shape[0] // groups, *w.shape[1:]))
     return transpose(split, axes=(0, *range(3, split.ndim), 2, 1))

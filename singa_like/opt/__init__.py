@@ -1,6 +1,7 @@
 """Optimizers, and schedules for their hyperparameters."""
 
 from singa_like.opt.dist_opt import DistOpt
+from singa_like.opt.kfac import KFAC
 from singa_like.opt.optimizer import Optimizer
 from singa_like.opt.rules import SGD, AdaGrad, Adam, AdamW, RMSProp
 from singa_like.opt.schedules import (
@@ -13,6 +14,7 @@ from singa_like.opt.schedules import (
 )
 
 __all__ = [
+    "KFAC",
     "SGD",
     "AdaGrad",
     "Adam",

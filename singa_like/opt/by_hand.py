@@ -57,7 +57,7 @@ class Collectives:
             parts = np.split(accumulation._read().flatten(), ends[:-1])
             backlogs = [_Backlog(a.reshape(t.shape)) for a, t in zip(parts, tensors, strict=True)]
         self._expect(
-            tensors, start_sparse(values, _row_major(values), backlogs, spars, is_share=topK)
+            tensors, start_sparse(values, row_major_orders(values), backlogs, spars, is_share=topK)
         )
 
         def keep_rest(target: Tensor) -> None:
@@ -86,7 +86,9 @@ class Collectives:
                 values = [cast(t.detach(), wire) for t in alike] if wire else widened(alike)
                 self._expect(
                     alike,
-                    start(Sum(data_group().engine(alike[0].device)), values, _row_major(alike)),
+                    start(
+                        Sum(data_group().engine(alike[0].device)), values, row_major_orders(alike)
+                    ),
                 )
 
     def _expect(self, targets: Sequence[Tensor], arrival: Arrival) -> None:
@@ -110,5 +112,5 @@ def require_sparsity(spars: float, *, is_share: bool) -> None:
         raise ValueError(f"spars must be {wanted}, not {spars}")
 
 
-def _row_major(tensors: Sequence[Tensor]) -> list[Shape]:
+def row_major_orders(tensors: Sequence[Tensor]) -> list[Shape]:
     return [tuple(range(t.ndim())) for t in tensors]

@@ -51,6 +51,7 @@ class DistOpt(Collectives):
     ) -> None:
         if not isinstance(opt, Optimizer):
             raise TypeError(f"DistOpt: expected an optimizer, not {type(opt).__name__}")
+        _require_exchange(opt, "sharded" if shard else "plain")
         super().__init__()
         for name, given in {"local_rank": local_rank, "world_size": world_size}.items():
             if given is not None and given != (actual := getattr(self, name)):
@@ -216,6 +217,7 @@ class DistOpt(Collectives):
 
     def _begin(self, loss: Tensor, params: Parameters | None, method: str, threshold: int) -> Step:
         require_tensor(loss)
+        _require_exchange(self.opt, method)
         if self._has_diverged and method != "partial":
             self.average_parameters()
         opt, wanted = self.opt, None if params is None else set(map(id, listed(params)))
@@ -241,7 +243,7 @@ class DistOpt(Collectives):
         groups = list(chunks(step.parameters, threshold, self.buffSize))
         updates = self.opt.step_counter
         with self._shards.updating_own(self.opt._states) if self._shards else nullcontext():
-            self.opt._record_step(step.gradients(step.share, groups, send))
+            self.opt._record_joint_step(step, groups, send)
         for owner, own in enumerate(owned if self.opt.step_counter > updates else ()):
             for chunk in chunks(own, threshold, self.buffSize):
                 transfer = Broadcast(data_group().engine(chunk[0].device), owner)
@@ -253,6 +255,14 @@ class DistOpt(Collectives):
         _average_statistics(step.statistics, step.share)
         settle(step.parameters)
         self.opt._end_step()
+
+
+def _require_exchange(opt: Optimizer, kind: str) -> None:
+    if kind not in opt._exchanges:
+        raise ValueError(
+            f"DistOpt: {type(opt).__name__} cannot make {kind} updates, only "
+            f"{' and '.join(opt._exchanges)} ones"
+        )
 
 
 def _orders(weights: Sequence[Tensor]) -> list[Shape]:

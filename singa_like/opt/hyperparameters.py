@@ -50,3 +50,15 @@ class Hyperparameter:
                 f"[0, {self._limit}), not {value}"
             )
         return _Scheduled() if value == 0 and isinstance(setting, DecayScheduler) else value
+
+
+class Count(Hyperparameter):
+    """One that takes only positive whole numbers."""
+
+    def value(self, optimizer: object, setting: Setting, step: int) -> int:
+        value = value_at(setting, step)
+        if not (value >= 1 and float(value).is_integer()):
+            raise ValueError(
+                f"{type(optimizer).__name__}: {self._name} must be a positive integer, not {value}"
+            )
+        return int(value)

@@ -12,6 +12,7 @@ import numpy as np
 from singa_like import autograd
 from singa_like.device.scope import current, scoped
 from singa_like.device.signature import known, remember
+from singa_like.distributed.step import Send, Step
 from singa_like.ir.graph import Node
 from singa_like.ir.types import FLOAT64
 from singa_like.opt.hyperparameters import Hyperparameter
@@ -39,6 +40,8 @@ class Optimizer:
     _declared: ClassVar[Mapping[str, Hyperparameter]]
     _is_local = True
     """Until a DistOpt wraps it. A model that it trains keeps its own rank's weights."""
+    _exchanges: ClassVar[Sequence[str]] = ("plain", "half", "sparse", "partial", "sharded")
+    """The kinds of a DistOpt's update that it can make."""
 
     def __init_subclass__(cls) -> None:
         cls._declared = dict(inspect.getmembers(cls, lambda m: isinstance(m, Hyperparameter)))
@@ -193,6 +196,12 @@ class Optimizer:
             for recording in list(current.scope.recordings.values()):
                 recording.abandon(interrupt)
             raise
+
+    def _record_joint_step(
+        self, step: Step, groups: Sequence[Sequence[Tensor]], send: Send
+    ) -> None:
+        """Backward and the update, for the combined batch of a DistOpt's ranks."""
+        self._record_step(step.gradients(step.share, groups, send))
 
     def _accumulate_step(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> bool:
         """Whether it was time to update. If that raises, the sums stay as they were."""

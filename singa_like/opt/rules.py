@@ -48,7 +48,7 @@ class SGD(Optimizer):
         g = _decayed(g, p, numbers)
         if not slots:
             return [p - numbers["lr"] * g]
-        velocity = _flushed(numbers["momentum"] * slots[0] + numbers["gain"] * g)
+        velocity = flushed(numbers["momentum"] * slots[0] + numbers["gain"] * g)
         direction = g + numbers["lookahead"] * velocity if "lookahead" in numbers else velocity
         return [p - numbers["lr"] * direction, velocity]
 
@@ -76,7 +76,7 @@ class AdaGrad(Optimizer):
     ) -> Sequence[Node]:
         g = _decayed(g, p, numbers)
         if "rho" in numbers:
-            squares = _flushed(numbers["rho"] * slots[0] + numbers["gain"] * (g * g))
+            squares = flushed(numbers["rho"] * slots[0] + numbers["gain"] * (g * g))
         else:
             squares = slots[0] + g * g
         return [p - g / sqrt(squares + numbers["epsilon"]) * numbers["lr"], squares]
@@ -143,8 +143,8 @@ class Adam(Optimizer):
         p: Node, g: Node, slots: Sequence[Node], numbers: Mapping[str, Node]
     ) -> Sequence[Node]:
         g = _decayed(g, p, numbers)
-        mean = _flushed(numbers["beta_1"] * slots[0] + numbers["gain_1"] * g)
-        mean_square = _flushed(numbers["beta_2"] * slots[1] + numbers["gain_2"] * (g * g))
+        mean = flushed(numbers["beta_1"] * slots[0] + numbers["gain_1"] * g)
+        mean_square = flushed(numbers["beta_2"] * slots[1] + numbers["gain_2"] * (g * g))
         change = mean / (sqrt(mean_square) + numbers["epsilon"]) * numbers["rate"]
         change = change + numbers["shrinkage"] * p if "shrinkage" in numbers else change
         return [p - change, mean, mean_square]
@@ -168,6 +168,6 @@ def _decayed(g: Node, p: Node, numbers: Mapping[str, Node]) -> Node:
     return g + numbers["weight_decay"] * p if "weight_decay" in numbers else g
 
 
-def _flushed(average: Node) -> Node:
+def flushed(average: Node) -> Node:
     """A dead unit's average would decay to a subnormal number, and slow each step from then on."""
     return where(absolute(average) < float(np.finfo(average.dtype).tiny) * 2**20, 0, average)

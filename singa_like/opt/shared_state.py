@@ -53,10 +53,12 @@ def equalise_states(states: States, parameters: Sequence[Tensor]) -> None:
     ages = communicator.all_say([(state.steps, state.gradient_sum is not None) for state in own])
     for parameter, state, *each in zip(parameters, own, *ages, strict=True):
         if any(max(each)):
-            slots = {name: slot._read() for name, slot in state.slots.items()}
+            kept = [{n: x._read() for n, x in d.items()} for d in (state.slots, state.factors)]
             total = None if state.gradient_sum is None else state.gradient_sum._read()
-            fields = communicator.from_root((state.steps, slots, total), each.index(max(each)))
-            state.steps, slots, total = fields
-            state.slots = {name: from_numpy(x, parameter.device) for name, x in slots.items()}
+            fields = communicator.from_root((state.steps, kept, total), each.index(max(each)))
+            state.steps, kept, total = fields
+            state.slots, state.factors = (
+                {name: from_numpy(x, parameter.device) for name, x in d.items()} for d in kept
+            )
             state.gradient_sum = None if total is None else from_numpy(total, parameter.device)
             states.adopt(state, parameter)

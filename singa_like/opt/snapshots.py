@@ -30,9 +30,10 @@ def snapshot(optimizer: Optimizer, params: Mapping[str, Tensor]) -> dict[str, An
             name: {
                 "steps": state.steps,
                 "options": {key: described(value) for key, value in state.options.items()},
-                "slots": {key: slot.detach() for key, slot in state.slots.items()},
+                "slots": _detached(state.slots),
                 "gradient_sum": None if state.gradient_sum is None else state.gradient_sum.detach(),
                 **({} if state.unsent is None else {"unsent": state.unsent.copy()}),
+                **({"factors": _detached(state.factors)} if state.factors else {}),
             }
             for name, state in optimizer._states.by_name(params).items()
         },
@@ -70,7 +71,8 @@ def restoration(
     for (name, state), fields in zip(states.items(), saved["parameters"].values(), strict=True):
         state.steps, total = fields["steps"], fields["gradient_sum"]
         state.gradient_sum = None if total is None else total.detach()
-        state.slots = {key: slot.detach() for key, slot in fields["slots"].items()}
+        state.slots = _detached(fields["slots"])
+        state.factors = _detached(fields.get("factors", {}))
         state.unsent = fields["unsent"].copy() if "unsent" in fields else None
         state.options = settings(fields["options"], present.get(name, state).options)
         if name in params and (misfit := state.misfit(params[name])):
@@ -83,3 +85,7 @@ def restoration(
         optimizer.step_counter, optimizer.accumulate, optimizer._batches = counts
 
     return faults, restore
+
+
+def _detached(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: x.detach() for name, x in tensors.items()}

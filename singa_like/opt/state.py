@@ -22,7 +22,7 @@ _UNCLAIMED = TensorType((0,), BOOL)
 
 class State:
     __slots__ = (
-        *("device", "gradient_sum", "is_foreign", "is_narrow", "of"),
+        *("device", "factors", "gradient_sum", "is_foreign", "is_narrow", "of"),
         *("options", "owner", "slots", "steps", "unsent"),
     )
     owner: weakref.ref[Tensor]
@@ -33,6 +33,8 @@ class State:
 
     def __init__(self) -> None:
         self.slots: dict[str, Tensor] = {}
+        self.factors: dict[str, Tensor] = {}
+        """K-FAC's curvature, which unlike a slot does not have the parameter's shape."""
         self.steps = 0
         self.options: Mapping[str, Setting] = {}
         """The hyperparameters that are this parameter's own."""
@@ -44,7 +46,7 @@ class State:
         """What sparse updates have held back of this rank's gradients."""
 
     def __getstate__(self) -> tuple[None, dict[str, Any]]:
-        kept = ("gradient_sum", "is_foreign", "options", "slots", "steps", "unsent")
+        kept = ("factors", "gradient_sum", "is_foreign", "options", "slots", "steps", "unsent")
         return None, {name: getattr(self, name) for name in kept}
 
     def tensors(self) -> list[Tensor]:
@@ -107,6 +109,7 @@ class States:
                 return state
             if state.of.shape != parameter.shape:
                 state.slots, state.steps, state.gradient_sum, state.unsent = {}, 0, None, None
+                state.factors = {}
             self.adopt(state, parameter)
         return state
 
@@ -141,6 +144,11 @@ class States:
             slot._value = slot.device.array(
                 value._read(), slot.shape, slot.dtype, slot._layout(slot.dtype)
             )
+        wide = promote(parameter.dtype, FLOAT32)
+        state.factors = {
+            name: parameter._from_array(parameter.device.array(x._read(), x.shape, wide))
+            for name, x in state.factors.items()
+        }
         self._attach(state, parameter)
         return state
 
