@@ -11,6 +11,7 @@ from singa_like.layer.convolution import (
     SeparableConv2d,
 )
 from singa_like.layer.dense import Embedding, Gemm, Linear, MultiHeadAttention
+from singa_like.layer.graphs import GatedGraphConv, GCNConv, GINConv, GraphPool, NNConv
 from singa_like.layer.normalization import (
     BatchNorm1d,
     BatchNorm2d,
@@ -76,7 +77,11 @@ __all__ = [
     "Dropout",
     "Embedding",
     "Flatten",
+    "GCNConv",
+    "GINConv",
+    "GatedGraphConv",
     "Gemm",
+    "GraphPool",
     "GroupNorm",
     "InstanceNorm",
     "Layer",
@@ -88,6 +93,7 @@ __all__ = [
     "MaxPool3d",
     "MeanSquareError",
     "MultiHeadAttention",
+    "NNConv",
     "Pooling2d",
     "RMSNorm",
     "ReLU",
