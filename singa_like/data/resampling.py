@@ -60,7 +60,8 @@ def resized(images: Array, size: Size) -> Array:
     *leading, height, width = images.shape
     planes = images.reshape(-1, height, width)
     result = np.empty((len(planes), *size), FLOAT32)
-    for some in _runs(len(planes), height * width // 4):
+    # Large planes go eight at a time too, or the many calls would outweigh the small products.
+    for some in _runs(len(planes), min(height * width // 4, _PIXELS_AT_ONCE // 8)):
         source = planes[some].astype(FLOAT32)
         between = np.empty((len(source), size[0], width), FLOAT32)
         for new, old, weights in _bands(height, size[0]):

@@ -39,6 +39,8 @@ def from_hdf5(path: PathLike, /, *members: str, **named: str) -> Dataset:
 
 
 def _column(stored: Any, origin: str) -> Column:
+    if stored.shape is None:
+        raise ValueError(f"{origin} is empty")
     # Values that lie end to end, as NumPy would lay them out, are read without the library.
     is_plain = stored.id.get_type() == extra("h5py").h5t.py_create(stored.dtype)
     if is_plain and stored.id.get_storage_size() and (offset := stored.id.get_offset()):
