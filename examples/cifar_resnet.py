@@ -1,13 +1,11 @@
 """Trains a ResNet on CIFAR-10. Run it again to resume from the last finished epoch."""
 
 import argparse
-import math
 from pathlib import Path
 
-import cifar
 import numpy as np
 
-from singa_like import autograd, layer, module, opt
+from singa_like import autograd, data, layer, module, opt
 from singa_like.tensor import Tensor
 
 
@@ -68,24 +66,27 @@ def main() -> None:
     # Makes the weights, so that a checkpoint has something to load into.
     model.compile([Tensor((options.batch, 3, 32, 32))])
     try:
-        train, test = cifar.from_folder(options.data)
+        train, test = (data.from_cifar10(options.data, train=part) for part in (True, False))
         options.checkpoint.parent.mkdir(parents=True, exist_ok=True)
         done = model.load_states(options.checkpoint)["epoch"] if options.checkpoint.exists() else 0
     except (OSError, ValueError) as error:
         parser.error(str(error))
     if done:
         print(f"{options.checkpoint} holds epoch {done} of {options.epochs}")
+    normalize = data.Normalize(mean=128, std=64)
+    augment = [data.RandomCrop(32, padding=4, mode="reflect"), data.Flip(), normalize]
+    training = data.Loader(train, options.batch, shuffle=True, transform=augment, cache=True)
+    testing = data.Loader(test, options.batch, transform=normalize, cache=True)
+    # The batches depend only on the epoch, so a resumed run sees those of an unbroken one.
+    training.epoch = done
     # After loading, or the saved schedule would override a new --epochs.
-    steps = options.epochs * math.ceil(len(train.labels) / options.batch)
-    model.optimizer.lr = opt.CosineDecay(0.1, steps)
+    model.optimizer.lr = opt.CosineDecay(0.1, options.epochs * len(training))
 
     for epoch in range(done + 1, options.epochs + 1):
-        # Seeded by the epoch, so that a resumed run sees the same batches as an unbroken one.
-        random = np.random.default_rng(epoch)
         model.train()
-        loss = np.mean([model(x, y).item() for x, y in cifar.batches(train, options.batch, random)])
+        loss = np.mean([model(x, y).item() for x, y in training])
         model.eval()
-        hits = [(model(x).argmax(1) == y).numpy() for x, y in cifar.batches(test, options.batch)]
+        hits = [(model(x).argmax(1) == y).numpy() for x, y in testing]
         model.save_states(options.checkpoint, {"epoch": epoch})
         print(f"epoch {epoch}: loss {loss:.3f}, test accuracy {np.concatenate(hits).mean():.3f}")
 

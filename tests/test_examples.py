@@ -81,26 +81,9 @@ def test_the_resnet_learns_and_resumes(photos, tmp_path):
     assert figures("accuracy", resumed)[-1] > 0.9
 
 
-def test_augmentation_only_shifts_and_mirrors():
-    image = np.random.default_rng(0).integers(256, size=(3, 32, 32), dtype=np.uint8)
-    padded = np.pad(image, ((0, 0), (4, 4), (4, 4)), "reflect")
-    crops = [padded[:, top : top + 32, left : left + 32] for top, left in np.ndindex(9, 9)]
-    made = function("cifar.py", "_augmented")(np.stack([image] * 3000), np.random.default_rng(0))
-    assert {each.tobytes() for each in made} == {
-        crop[..., ::way].tobytes() for crop in crops for way in (1, -1)
-    }
-
-
 def test_the_pickled_cifar_is_refused_with_advice(tmp_path):
     (tmp_path / "data_batch_1").write_bytes(pickle.dumps({"labels": [0]}))
     assert "cifar-10-binary.tar.gz" in refusal("cifar_resnet.py", tmp_path)
-
-
-@pytest.mark.parametrize("data", [b"", bytes(3072), b"\x0a" * 3073], ids=["empty", "cut", "label"])
-def test_a_damaged_cifar_file_is_named(photos, data):
-    (photos / "test_batch.bin").write_bytes(data)
-    with pytest.raises(ValueError, match=r"test_batch\.bin is damaged.*binary version"):
-        function("cifar.py", "from_folder")(photos)
 
 
 @pytest.mark.parametrize("script", ["char_lstm.py", "gpt.py"])
