@@ -1,19 +1,13 @@
 #include "memory.h"
 
-#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
-enum { ALIGNMENT = 64, LARGE = 1 << 16, HUGE_PAGE = 1 << 21, MOST_SPARES = 512 };
+enum { ALIGNMENT = 64, LARGE = 1 << 16, MOST_SPARES = 512 };
 
 struct memory_use memory_use;
 static struct block spares[MOST_SPARES]; /* Oldest first. */
 static size_t spare_count, spare_bytes;
-
-static size_t round_up(size_t value, size_t multiple) {
-  return (value + multiple - 1) / multiple * multiple;
-}
 
 static struct block remove_spare(size_t position) {
   struct block block = spares[position];
@@ -22,27 +16,10 @@ static struct block remove_spare(size_t position) {
   return block;
 }
 
-static void release_oldest_spare(void) {
-  struct block block = remove_spare(0);
-  munmap(block.data, block.capacity);
-}
+static void release_oldest_spare(void) { pages_unmap(remove_spare(0)); }
 
 void memory_release_spares(void) {
   while (spare_count) release_oldest_spare();
-}
-
-static char *map_pages(size_t bytes) {
-  size_t slack = bytes >= HUGE_PAGE ? HUGE_PAGE : 0;
-  char *mapped = mmap(NULL, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
-  if (mapped == MAP_FAILED) return NULL;
-  if (!slack) return mapped;
-  size_t head = round_up((uintptr_t)mapped, HUGE_PAGE) - (uintptr_t)mapped;
-  if (head) munmap(mapped, head);
-  munmap(mapped + head + bytes, slack - head);
-#ifdef MADV_HUGEPAGE
-  madvise(mapped + head, bytes, MADV_HUGEPAGE);
-#endif
-  return mapped + head;
 }
 
 static struct block take_large(size_t bytes) {
@@ -58,7 +35,7 @@ static struct block take_large(size_t bytes) {
   size_t needed = memory_use.live + bytes;
   size_t allowed = memory_use.peak + memory_use.peak / 4;
   while (spare_count && needed + spare_bytes > allowed) release_oldest_spare();
-  return (struct block){map_pages(bytes), bytes};
+  return pages_map(bytes);
 }
 
 struct block memory_take(size_t bytes) {

@@ -3,12 +3,7 @@
 #ifndef SINGA_LIKE_MEMORY_H
 #define SINGA_LIKE_MEMORY_H
 
-#include <stddef.h>
-
-struct block {
-  char *data; /* Null if there was no memory. */
-  size_t capacity;
-};
+#include "pages.h"
 
 struct memory_use {
   size_t live, peak;

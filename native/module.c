@@ -6,6 +6,8 @@
 #include "pool.h"
 #include "runner.h"
 
+static struct pool *pool; /* For all runs, until the process ends. */
+
 typedef struct {
   PyObject ob_base;
   struct block block;
@@ -75,20 +77,23 @@ static int address_of(PyObject *object, void *address) {
 }
 
 static PyObject *run(PyObject *module, PyObject *args) {
-  void *segment, *outcome, *nanoseconds;
+  void *segment, *functions, *outcome, *nanoseconds;
   PyObject *arrays;
   Py_ssize_t scratch_offset;
   int threads;
-  if (!PyArg_ParseTuple(args, "O&O!niO&O&", address_of, &segment, &PyList_Type, &arrays,
-                        &scratch_offset, &threads, address_of, &outcome, address_of, &nanoseconds))
+  if (!PyArg_ParseTuple(args, "O&O&O!niO&O&", address_of, &segment, address_of, &functions,
+                        &PyList_Type, &arrays, &scratch_offset, &threads, address_of, &outcome,
+                        address_of, &nanoseconds))
     return NULL;
   Py_ssize_t count = PyList_GET_SIZE(arrays), found = 0;
   char **operands = PyMem_New(char *, count);
   if (!operands) return PyErr_NoMemory();
   while (found < count && address_of(PyList_GET_ITEM(arrays, found), &operands[found])) found++;
   if (found == count) {
+    char *scratch = operands[0] + scratch_offset;
     PyThreadState *state = PyEval_SaveThread();
-    run_segment(segment, operands, operands[0] + scratch_offset, threads, outcome, nanoseconds);
+    run_segment(segment, (struct run){functions, operands, scratch, pool, threads, nanoseconds},
+                outcome);
     PyEval_RestoreThread(state);
   }
   PyMem_Free(operands);
@@ -108,6 +113,7 @@ static struct PyModuleDef definition = {
 };
 
 PyMODINIT_FUNC PyInit__native(void) {
+  if (!pool && !(pool = pool_create())) return PyErr_NoMemory();
   PyObject *module = PyType_Ready(&BlockType) < 0 ? NULL : PyModule_Create(&definition);
   if (module && PyModule_AddIntConstant(module, "MOST_THREADS", POOL_MOST_THREADS) < 0)
     Py_CLEAR(module);

@@ -1,17 +1,8 @@
 #include "runner.h"
 
-#include <stddef.h>
-
-#include "pool.h"
-
-typedef void (*stage_function)(char *const *buffers, const int64_t *sizes, int64_t begin,
-                               int64_t end, int64_t starts_task, const struct hint *hints);
-
 struct job {
+  struct run run;
   const struct kernel *kernel;
-  char *const *operands;
-  char *scratch;
-  int64_t *nanoseconds;
   int64_t turn;
 };
 
@@ -24,7 +15,7 @@ struct place {
 };
 
 static uintptr_t resolve(const struct place *place, const struct address *address) {
-  char *base = address->operand < 0 ? place->scratch : place->job->operands[address->operand];
+  char *base = address->operand < 0 ? place->scratch : place->job->run.operands[address->operand];
   return (uintptr_t)base + address->offset + address->per_unit * place->begin +
          address->per_period * place->period + address->per_task * place->task +
          address->per_turn * place->job->turn;
@@ -49,13 +40,14 @@ static void run_block(const struct place *place, int64_t end) {
     }
     hints[stage->range_count] = (struct hint){(uintptr_t)hints, UINTPTR_MAX, 0};
 
-    int64_t start = job->nanoseconds ? pool_clock() : 0;
-    ((stage_function)stage->function)(buffers, sizes,
-                                      place->begin * stage->scale + place->period * stage->skip,
-                                      end * stage->scale + last_period * stage->skip + stage->halo,
-                                      place->begin == place->task * job->kernel->task_units, hints);
-    if (job->nanoseconds)
-      __atomic_fetch_add(&job->nanoseconds[stage->timer], pool_clock() - start, __ATOMIC_RELAXED);
+    int64_t start = job->run.nanoseconds ? pool_clock() : 0;
+    job->run.functions[stage->function](
+        buffers, sizes, place->begin * stage->scale + place->period * stage->skip,
+        end * stage->scale + last_period * stage->skip + stage->halo,
+        place->begin == place->task * job->kernel->task_units, hints);
+    if (job->run.nanoseconds)
+      __atomic_fetch_add(&job->run.nanoseconds[stage->timer], pool_clock() - start,
+                         __ATOMIC_RELAXED);
     stage = (const struct stage *)range;
   }
 }
@@ -63,7 +55,7 @@ static void run_block(const struct place *place, int64_t end) {
 static void run_task(const void *argument, int64_t task, int worker) {
   const struct job *job = argument;
   const struct kernel *kernel = job->kernel;
-  struct place place = {job, job->scratch + worker * kernel->scratch_bytes, task,
+  struct place place = {job, job->run.scratch + worker * kernel->scratch_bytes, task,
                         task * kernel->task_units, 0};
   int64_t end = least(place.begin + kernel->task_units, kernel->units);
   for (; place.begin < end; place.begin += kernel->block_units) {
@@ -73,21 +65,20 @@ static void run_task(const void *argument, int64_t task, int worker) {
 }
 
 /* False if a check failed. */
-static int run_kernels(const int64_t *segment, struct job job, int threads,
-                       struct outcome *outcome) {
+static int run_kernels(const int64_t *segment, struct job job, struct outcome *outcome) {
   const int64_t *word = segment + 1;
   for (int64_t left = segment[0]; left > 0; left--) {
     const struct kernel *kernel = job.kernel = (const struct kernel *)word;
     word += kernel->words;
     if (kernel->kind == KERNEL) {
       int64_t tasks = (kernel->units + kernel->task_units - 1) / kernel->task_units;
-      pool_run(run_task, &job, tasks, threads);
+      pool_run(job.run.pool, run_task, &job, tasks, job.run.threads);
     } else if (kernel->kind == LOOP) {
       for (struct job turn = job; turn.turn < kernel->units; turn.turn++)
-        run_kernels((const int64_t *)(kernel + 1), turn, threads, outcome);
+        run_kernels((const int64_t *)(kernel + 1), turn, outcome);
     } else {
       const struct address *address = (const struct address *)(kernel + 1);
-      outcome->fault = *(const int64_t *)(job.operands[address->operand] + address->offset);
+      outcome->fault = *(const int64_t *)(job.run.operands[address->operand] + address->offset);
       if (outcome->fault) {
         outcome->failed_check = kernel->kind + 1;
         return 0;
@@ -97,8 +88,6 @@ static int run_kernels(const int64_t *segment, struct job job, int threads,
   return 1;
 }
 
-void run_segment(const int64_t *segment, char *const *operands, char *scratch, int threads,
-                 struct outcome *outcome, int64_t *nanoseconds) {
-  struct job job = {NULL, operands, scratch, nanoseconds, 0};
-  outcome->finished_segments += run_kernels(segment, job, threads, outcome);
+void run_segment(const int64_t *segment, struct run run, struct outcome *outcome) {
+  outcome->finished_segments += run_kernels(segment, (struct job){.run = run}, outcome);
 }

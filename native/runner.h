@@ -7,6 +7,8 @@
 
 #include <stdint.h>
 
+#include "pool.h"
+
 /* A loop is followed by a segment of kernels, which it runs `units` times. */
 enum { KERNEL = -1, LOOP = -2 };
 
@@ -23,7 +25,7 @@ struct kernel {
 
 /* Followed by its run-time sizes, a `struct address` for each buffer, and its ranges. */
 struct stage {
-  int64_t function;
+  int64_t function;          /* Its number among the run's. */
   int64_t scale, skip, halo; /* From the kernel's units to its own; see partition.py. */
   int64_t size_count, buffer_count, range_count;
   int64_t range_stride;
@@ -48,14 +50,25 @@ struct hint {
   uintptr_t start, end, stride;
 };
 
+typedef void stage_function(char *const *buffers, const int64_t *sizes, int64_t begin, int64_t end,
+                            int64_t starts_task, const struct hint *hints);
+
+/* All that has an address. A segment has none, and so is the same in any process. */
+struct run {
+  stage_function *const *functions;
+  char *const *operands;
+  char *scratch;
+  struct pool *pool;
+  int threads;
+  int64_t *nanoseconds; /* Unless this is null, each stage adds its time to its timer here. */
+};
+
 struct outcome {
   int64_t finished_segments;
   int64_t failed_check; /* Counted from 1. */
   int64_t fault;
 };
 
-/* `nanoseconds` may be null; if not, each stage adds the time that it took to its timer there. */
-void run_segment(const int64_t *segment, char *const *operands, char *scratch, int threads,
-                 struct outcome *outcome, int64_t *nanoseconds);
+void run_segment(const int64_t *segment, struct run run, struct outcome *outcome);
 
 #endif

@@ -16,6 +16,7 @@ def is_exclusive(arrays: list[Any], position: int, others: int = 0, /) -> bool:
 
 def run(
     segment: Any,
+    functions: Any,
     operands: list[Any],
     scratch_offset: int,
     threads: int,

@@ -1,8 +1,9 @@
 """Turns scheduled code into loaded machine code, reusing what it can."""
 
+import hashlib
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -16,8 +17,10 @@ from singa_like.backends.variants import Pattern, Variants
 
 
 class Function(NamedTuple):
+    symbol: str
+    object_file: bytes
+    """Any linker can take it, since its symbol is named after its source."""
     address: int
-    arguments: Sequence[int]
     library: object
     """The code is unloaded when nothing holds this any more."""
 
@@ -36,24 +39,26 @@ class Jit:
         # The other linker maps a kernel's sections apart, and aborts if that is by over 2 GB.
         self._linker = llvm.create_lljit_compiler(self._machine, use_jit_link=True)
         self._names = itertools.count()
-        self.variants = Variants[Any]()
+        self.variants = Variants[Function]()
 
-    def function(self, code: Code, *, shapes_vary: bool) -> Function:
+    def function(self, code: Code, *, shapes_vary: bool) -> tuple[Function, Sequence[int]]:
+        """With the sizes that it takes at run time."""
         template, numbers = sizes.separate(code)  # type: ignore[arg-type]
-        library, arguments = self.variants.choose(
+        return self.variants.choose(
             template,
             numbers,
             lambda pattern: self._load(self.source(code, pattern)),
             shapes_vary=shapes_vary,
         )
-        return Function(library[ENTRY_POINT], arguments, library)
 
     def source(self, code: Code, pattern: Pattern) -> str:
         builder = Builder(self.target)
         sizes.bind(code, pattern, builder.size).emit(builder)
         return builder.source()
 
-    def _load(self, source: str) -> Any:
+    def _load(self, source: str) -> Function:
+        symbol = f"stage_{hashlib.sha256(source.encode()).hexdigest()[:32]}"
+        source = source.replace(f"@{ENTRY_POINT}(", f"@{symbol}(")
         toolchain = (
             llvmlite.__version__,
             self._machine.triple,
@@ -65,8 +70,9 @@ class Jit:
         if code is None:
             code = self._compile(source)
             self.cache.put(key, code)
-        library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        return library.export_symbol(ENTRY_POINT).link(self._linker, f"stage{next(self._names)}")
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        library = builder.export_symbol(symbol).link(self._linker, f"stage{next(self._names)}")
+        return Function(symbol, code, library[symbol], library)
 
     def _compile(self, source: str) -> bytes:
         """The emitters hoist and share values themselves, so little else is needed of LLVM."""

@@ -9,7 +9,7 @@ from singa_like.backends.cpu.grouping import Kernel
 from singa_like.backends.cpu.jit import Function, Jit
 from singa_like.backends.cpu.plan import Allocation, HostStep, Plan, Receive, Reference, Send, View
 from singa_like.backends.cpu.schedule import Scheduled
-from singa_like.backends.cpu.segment import Address, Segment, can_overwrite
+from singa_like.backends.cpu.segment import Address, Call, Segment, can_overwrite
 from singa_like.compiler.exchanges import End, Start, parts_of_blocks
 from singa_like.compiler.memory import plan_arena
 from singa_like.compiler.repetition import Repetition
@@ -59,12 +59,15 @@ def link(
         _, shape, dtype, _, strides = view(owners[overwrites.get(buffer, buffer)])
         return Allocation(buffer.nbytes, shape, dtype, strides)
 
-    functions: dict[int, Function] = {}
+    functions: list[Function] = []
+    calls: dict[int, Call] = {}
 
-    def function(member: Scheduled) -> Function:
-        if id(member.code) not in functions:
-            functions[id(member.code)] = jit.function(member.code, shapes_vary=shapes_vary)
-        return functions[id(member.code)]
+    def call(member: Scheduled) -> Call:
+        if id(member.code) not in calls:
+            function, arguments = jit.function(member.code, shapes_vary=shapes_vary)
+            calls[id(member.code)] = Call(len(functions), arguments)
+            functions.append(function)
+        return calls[id(member.code)]
 
     program: list[array[int] | HostStep] = []
     reports: list[StageReport] = []
@@ -72,7 +75,7 @@ def link(
     scratch = {1: 0}
 
     def add(kernel: Kernel, segment: Segment, turns: int = 1) -> None:
-        needed = segment.add_kernel(kernel, function, len(reports))
+        needed = segment.add_kernel(kernel, call, len(reports))
         scratch[kernel.tasks] = max(needed, scratch.get(kernel.tasks, 0))
         for member in kernel.members:
             reports.append(StageReport(len(kernels), member.stage.name, turns * member.stage.flops))
@@ -111,7 +114,8 @@ def link(
         scratch=[(nbytes, tasks) for tasks, nbytes in scratch.items()],
         stages=reports,
         kernels=kernels,
-        libraries=[function.library for function in functions.values()],
+        functions=functions,
+        entry_points=array("Q", [function.address for function in functions]),
     )
 
 

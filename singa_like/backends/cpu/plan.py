@@ -6,7 +6,7 @@ import math
 from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from singa_like.backends.cpu import _native
 from singa_like.ir.graph import Attrs, Op
 from singa_like.ir.types import Array, DType, Shape
 from singa_like.ops.exchange import Finish, Transfer
+
+if TYPE_CHECKING:
+    from singa_like.backends.cpu.jit import Function
 
 # An arena is leased for one run. There is more than one only while runs overlap.
 _idle_arenas: list[tuple[int, object]] = []
@@ -82,7 +85,8 @@ class Plan:
     """The bytes for each thread, and the most threads, of the kernels that need most."""
     stages: Sequence[StageReport]
     kernels: Sequence[KernelReport]
-    libraries: Sequence[object]
+    functions: Sequence[Function]
+    entry_points: array[int]
     leases: dict[int, int] = field(default_factory=dict)
 
     def lease(self, threads: int) -> int:
@@ -125,7 +129,13 @@ class Run:
             for step in plan.steps:
                 if isinstance(step, array):
                     _native.run(
-                        step, self._operands, plan.arena_bytes, threads, outcome, nanoseconds
+                        step,
+                        plan.entry_points,
+                        self._operands,
+                        plan.arena_bytes,
+                        threads,
+                        outcome,
+                        nanoseconds,
                     )
                     if outcome[1]:
                         raise CheckFailedError(outcome[1] - 1, outcome[2])

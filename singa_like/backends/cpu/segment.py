@@ -1,11 +1,10 @@
 """Writes kernels and checks as the words that native/runner.h describes."""
 
 from array import array
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from singa_like.backends.cpu.grouping import Kernel
-from singa_like.backends.cpu.jit import Function
 from singa_like.backends.cpu.prefetch import plan_ranges
 from singa_like.backends.cpu.schedule import Scheduled
 from singa_like.compiler.memory import plan_arena
@@ -23,6 +22,12 @@ class Address(NamedTuple):
     per_period: int = 0
     per_task: int = 0
     per_turn: int = 0
+
+
+class Call(NamedTuple):
+    function: int
+    """Its number among the plan's."""
+    arguments: Sequence[int]
 
 
 class Segment:
@@ -43,7 +48,7 @@ class Segment:
         self._add([_LOOP, turns, 0, 0, 0, 0, 0, *body._words])
 
     def add_kernel(
-        self, kernel: Kernel, function: Callable[[Scheduled], Function], first_timer: int
+        self, kernel: Kernel, call: Callable[[Scheduled], Call], first_timer: int
     ) -> int:
         """Returns the bytes of scratch memory that each thread needs for it."""
         scratch, scratch_bytes = _plan_scratch(kernel)
@@ -52,8 +57,8 @@ class Segment:
         planned = plan_ranges(kernel, lambda buffer: self._addresses[buffer].per_turn)
         prefetches = zip(kernel.members, planned, strict=True)
         for timer, (member, (stride, ranges)) in enumerate(prefetches, first_timer):
-            address, arguments, _ = function(member)
-            words += [address, *kernel.ranges[member], len(arguments), len(member.buffers)]
+            function, arguments = call(member)
+            words += [function, *kernel.ranges[member], len(arguments), len(member.buffers)]
             words += [len(ranges), stride, timer, *arguments]
             for buffer in member.buffers:
                 place = scratch.get(buffer) or self._addresses[buffer]
