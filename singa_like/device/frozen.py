@@ -49,13 +49,14 @@ class Frozen:
             self._runner = numpy_runner(with_checks, device)
             if self._runner is None:
                 program = device.lower(graph, arrays, {}, range(arguments, len(arrays)))
-                self._plan = self._without_steady_work(program, arguments, shared)
+                program, self._fixed = without_steady_work(program, self._fixed, device, shared)
+                self._plan = device.plan(program)
 
     def __call__(self, arguments: Sequence[Stored]) -> Sequence[Stored]:
         inputs = [*arguments, *self._fixed]
         if self._runner is None:
             try:
-                return self._run(self._plan, inputs)
+                return _run(self._device, self._plan, inputs)
             except CheckFailedError as failed:
                 raise self._errors[failed.number](failed.fault) from None
         results = self._runner(inputs)
@@ -64,22 +65,31 @@ class Frozen:
                 raise error(found)
         return results[: self._count]
 
-    def _without_steady_work(
-        self, program: Program, arguments: int, shared: MutableMapping[Hashable, Stored]
-    ) -> Plan:
-        values = dict(zip((p.buffer for p in program.inputs[arguments:]), self._fixed, strict=True))
-        split = Split(program, {buffer: _Same(array) for buffer, array in values.items()})
-        for buffer in split.prepared:
-            if (found := shared.get(split.identities[buffer])) is not None:
-                values[buffer] = found
-        if missing := [buffer for buffer in split.prepared if buffer not in values]:
-            made = self._run(self._device.plan(split.preparing(missing)), list(self._fixed))
-            for buffer, array in zip(missing, made, strict=True):
-                values[buffer] = shared[split.identities[buffer]] = array
-        self._fixed = [values[placement.buffer] for placement in split.repeated.inputs[arguments:]]
-        return self._device.plan(split.repeated)
 
-    def _run(self, plan: Plan, inputs: list[Stored]) -> Sequence[Stored]:
-        run = self._device.backend.run(plan, inputs)
-        self._device.launch(plan, run)
-        return run.outputs
+def without_steady_work(
+    program: Program,
+    fixed: Sequence[Stored],
+    device: Device,
+    shared: MutableMapping[Hashable, Stored],
+) -> tuple[Program, list[Stored]]:
+    """Does on `device` what depends only on the last inputs, which are `fixed`.
+
+    Gives the rest of the program, and the values that it takes in their place.
+    """
+    arguments = len(program.inputs) - len(fixed)
+    values = dict(zip((p.buffer for p in program.inputs[arguments:]), fixed, strict=True))
+    split = Split(program, {buffer: _Same(array) for buffer, array in values.items()})
+    for buffer in split.prepared:
+        if (found := shared.get(split.identities[buffer])) is not None:
+            values[buffer] = found
+    if missing := [buffer for buffer in split.prepared if buffer not in values]:
+        made = _run(device, device.plan(split.preparing(missing)), list(fixed))
+        for buffer, array in zip(missing, made, strict=True):
+            values[buffer] = shared[split.identities[buffer]] = array
+    return split.repeated, [values[p.buffer] for p in split.repeated.inputs[arguments:]]
+
+
+def _run(device: Device, plan: Plan, inputs: list[Stored]) -> Sequence[Stored]:
+    run = device.backend.run(plan, inputs)
+    device.launch(plan, run)
+    return run.outputs

@@ -16,8 +16,8 @@ from singa_like.ir.graph import Graph, Node
 from singa_like.ir.types import DType, Shape
 
 
-class UntraceableError(Exception):
-    """The computation reads a value that it makes, or has too many operations."""
+class UntraceableError(NotImplementedError):
+    """No one graph stands for the computation: it reads a value that it makes, for example."""
 
 
 class Traced(NamedTuple):

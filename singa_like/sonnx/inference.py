@@ -14,7 +14,7 @@ from singa_like.device.device import cpu
 from singa_like.device.frozen import Frozen
 from singa_like.device.recording import Pending
 from singa_like.device.scope import current, scoped
-from singa_like.device.trace import Trace, UntraceableError, tracing
+from singa_like.device.trace import Trace, Traced, UntraceableError, tracing
 from singa_like.ir.types import TensorType, as_dtype
 from singa_like.sonnx.network import Network
 from singa_like.sonnx.patterns import for_inference
@@ -131,23 +131,38 @@ class Inference:
         outputs: tuple[str, ...],
         device: Device,
     ) -> _Entry | None:
-        """None if what the model does depends on its inputs' values, or on random draws."""
-        draws = device._random_state, cpu._random_state
         try:
-            with tracing(device, _MOST_OPERATIONS) as trace, scoped(training=False, precision=None):
-                inputs = {
-                    name: _ANY_TENSOR._wrap(trace.argument(x), TensorType(x.shape, x.dtype), device)
-                    for name, x in arguments.items()
-                }
-                results = self._network.run({**weights, **inputs}, outputs, device)
-                is_random = draws != (device._random_state, cpu._random_state)
-                if is_random or not all(isinstance(y, Tensor) for y in results):
-                    return None
-                traced = trace.result([y._value for y in results])
+            traced = trace_network(self._network, arguments, weights, outputs, device)
         except UntraceableError:
             return None
-        frozen = Frozen(for_inference(traced, len(inputs)), len(inputs), device, self._prepared)
-        return _Entry(frozen, [y._type for y in results])
+        count = len(arguments)
+        frozen = Frozen(for_inference(traced, count), count, device, self._prepared)
+        return _Entry(frozen, [node.type for node in traced.graph.outputs])
+
+
+def trace_network(
+    network: Network,
+    arguments: Mapping[str, Stored],
+    weights: Mapping[str, Tensor],
+    outputs: tuple[str, ...],
+    device: Device,
+) -> Traced:
+    """Raises if what the model does depends on its inputs' values, or on random draws."""
+    draws = device._random_state, cpu._random_state
+    with tracing(device, _MOST_OPERATIONS) as trace, scoped(training=False, precision=None):
+        inputs = {name: traced_input(trace, x, device) for name, x in arguments.items()}
+        results = network.run({**weights, **inputs}, outputs, device)
+        if draws != (device._random_state, cpu._random_state):
+            raise UntraceableError("it draws random numbers")
+        for name, y in zip(outputs, results, strict=True):
+            if not isinstance(y, Tensor):
+                raise UntraceableError(f"its output {name!r} is not a tensor")
+        return trace.result([y._value for y in results])
+
+
+def traced_input(trace: Trace, like: Stored, device: Device) -> Tensor:
+    """The next input of the graph. It cannot be read, and so becomes no constant."""
+    return _ANY_TENSOR._wrap(trace.argument(like), TensorType(like.shape, like.dtype), device)
 
 
 def _is_buffered(x: Tensor) -> bool:

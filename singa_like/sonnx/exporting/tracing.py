@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import copy
 import inspect
+import itertools
+import traceback
 from collections.abc import Callable, Iterator, Mapping
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from singa_like.device.recording import Pending
 from singa_like.device.scope import current, scoped
-from singa_like.device.trace import UntraceableError, tracing
+from singa_like.device.trace import Traced, UntraceableError, tracing
 from singa_like.ir.graph import Graph
 from singa_like.ir.types import Shape
 from singa_like.layer import Layer
@@ -19,6 +22,7 @@ from singa_like.ops.movement import identity
 from singa_like.sonnx.exporting.draft import ExportError
 from singa_like.sonnx.exporting.protos import Names
 from singa_like.sonnx.exporting.table import Computation
+from singa_like.sonnx.inference import traced_input
 from singa_like.tensor import Tensor, from_numpy
 from singa_like.tensor.base import apply
 
@@ -43,6 +47,13 @@ class Subject:
             raise TypeError("export: the inputs must include a Tensor")
 
     def trace(self, shapes: Mapping[str, Shape]) -> Computation:
+        (graph, arrays, _), output_names = self.traced(shapes)
+        inputs = dict(zip(self.examples, graph.inputs, strict=False))
+        others = dict(zip(graph.inputs[len(inputs) :], arrays[len(inputs) :], strict=True))
+        return Computation(Graph(graph.inputs, graph.outputs), inputs, output_names, others)
+
+    def traced(self, shapes: Mapping[str, Shape]) -> tuple[Traced, list[str]]:
+        """With the names of its outputs. The graph's first inputs stand for the examples."""
         current.scope.flush()
         device = next(iter(self.examples.values())).device
         blanks = {
@@ -55,21 +66,16 @@ class Subject:
             with tracing(device, _MOST_OPERATIONS) as trace, scoped(**settings):
                 if isinstance(owner := getattr(self._function, "__self__", self._function), Layer):
                     layers.evaluate(owner)
-                # As results of an op, the inputs cannot be read, and so become no constants.
-                arguments = self._replaced(
-                    lambda name, _: apply(identity, self.examples[name]._from_array(blanks[name]))
-                )
+                inputs = {name: traced_input(trace, x, device) for name, x in blanks.items()}
+                arguments = self._replaced(lambda name, _: apply(identity, inputs[name]))
                 outputs = _outputs(self._call(arguments), Names(self.examples))
-                graph, arrays, _ = trace.result([y._value for y in outputs.values()])
+                return trace.result([y._value for y in outputs.values()]), [*outputs]
         except UntraceableError as error:
-            raise ExportError(f"{self.name} cannot be exported, because {error}") from error
+            raise ExportError(
+                f"{self.name} cannot be exported, because {error}{_culprit(error)}"
+            ) from error
         finally:
             layers.restore()
-        sources = dict(zip(graph.inputs, arrays, strict=True))
-        nodes = {id(array): node for node, array in sources.items()}
-        inputs = {name: nodes[id(blank)] for name, blank in blanks.items()}
-        others = {node: array for node, array in sources.items() if node not in inputs.values()}
-        return Computation(Graph(graph.inputs, graph.outputs), inputs, [*outputs], others)
 
     def weight_names(self) -> dict[int, str]:
         """By the id of the array. With several outermost layers, each name starts with one's."""
@@ -135,6 +141,22 @@ class _Evaluation(list[Layer]):
                 attributes.pop(name, None)
                 if name in saved:
                     attributes[name] = _refilled(*saved[name])
+
+
+def _culprit(error: UntraceableError) -> str:
+    """The user's last call into the library before `error`."""
+    found = ""
+    for (caller, line), (called, _) in itertools.pairwise(traceback.walk_tb(error.__traceback__)):
+        is_entry = _is_own(called) and not _is_own(caller)
+        if is_entry or caller.f_code is Subject._call.__code__:
+            code = caller.f_code
+            place = f", called by {code.co_qualname} at {code.co_filename}:{line}"
+            found = f": {called.f_code.co_qualname}{place if is_entry else ''}"
+    return found
+
+
+def _is_own(frame: FrameType) -> bool:
+    return bool(frame.f_globals.get("__name__", "").startswith("singa_like."))
 
 
 def _has_value(name: str, attributes: dict[str, Any]) -> bool:
