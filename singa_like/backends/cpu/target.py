@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,7 +46,11 @@ class Target(NamedTuple):
 
 @functools.cache
 def host() -> Target:
-    features = llvm.get_host_cpu_features()
+    return with_features(llvm.get_host_cpu_name(), llvm.get_host_cpu_features())
+
+
+def with_features(cpu: str, features: Mapping[str, bool]) -> Target:
+    """A processor of this machine's architecture, with this machine's cores and caches."""
     if features.get("avx512bw"):
         unit = "avx512"
     elif features.get("avx2"):
@@ -53,9 +58,10 @@ def host() -> Target:
     else:
         unit = "neon" if llvm.get_process_triple().startswith(("aarch64", "arm64")) else "sse"
     fused, halves = (bool(features.get(name)) or unit == "neon" for name in ("fma", "f16c"))
-    cpu, cores = llvm.get_host_cpu_name(), os.cpu_count() or 1
+    flags = ",".join("-+"[is_on] + name for name, is_on in sorted(features.items()))
+    cores = os.cpu_count() or 1
     caches = _cache_bytes(2, 1 << 20), _cache_bytes(0, 32 << 10)
-    return Target(cpu, features.flatten(), *VECTOR_UNITS[unit], fused, halves, cores, *caches)
+    return Target(cpu, flags, *VECTOR_UNITS[unit], fused, halves, cores, *caches)
 
 
 def _cache_bytes(number: int, default: int) -> int:
