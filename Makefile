@@ -2,11 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(wildcard native/*.c native/*.h)
-FORMATTED := $(NATIVE) $(wildcard native/cuda/*.cuh tests/cuda/simulator/*.c*)
+C_FILES := $(NATIVE) $(wildcard native/deploy/* native/sanitize/*.c)
+FORMATTED := $(C_FILES) $(wildcard examples/*.cpp native/cuda/*.cuh tests/cuda/simulator/*.c*)
 CLANG_FORMAT := $(BIN)/clang-format --style=file:tools/code-format/clang-format.yaml
 PYTHON_HEADERS = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('include'))")
 
-.PHONY: demo test lint format bench zoo gpu-check test-simulated check-install clean
+.PHONY: demo test lint format bench zoo gpu-check test-simulated sanitize check-install clean
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/mnist.py
@@ -16,6 +17,16 @@ test: $(VENV)/has-dev
 
 test-simulated: $(VENV)/has-dev
 	$(BIN)/python -m pytest -n auto --simulate-gpu -m gpu
+
+# Builds an exported library and a driver of many threads with each set of sanitizers.
+sanitize: $(VENV)/has-dev
+	set -e; for kinds in thread address,undefined; do \
+		checked="$(CC) -g -fsanitize=$$kinds -fno-sanitize-recover=all"; \
+		CC="$$checked" $(BIN)/python native/sanitize/export.py build/sanitize; \
+		$$checked -pthread native/sanitize/driver.c -Ibuild/sanitize -Lbuild/sanitize -lmodel \
+			-o build/sanitize/driver; \
+		LD_LIBRARY_PATH=build/sanitize build/sanitize/driver build/sanitize/model.weights; \
+	done
 
 # Installs nothing, so that it runs offline: in the virtual environment, or else with $(PYTHON).
 gpu-check: CHECKER = $(firstword $(wildcard $(BIN)/python) $(PYTHON))
@@ -29,7 +40,7 @@ lint: $(VENV)/has-dev
 	$(BIN)/mypy --config-file tools/linting/mypy.ini
 	$(BIN)/lint-imports --no-logo tools/linting/imports.ini
 	$(CC) -std=gnu11 -fsyntax-only -Wall -Wextra -Wshadow -Wno-unused-parameter -Werror \
-		-isystem $(PYTHON_HEADERS) $(filter %.c,$(NATIVE))
+		-isystem $(PYTHON_HEADERS) -Inative/deploy $(filter %.c,$(C_FILES))
 	$(CLANG_FORMAT) --dry-run --Werror $(FORMATTED)
 	$(BIN)/python tools/linting/licences.py
 
