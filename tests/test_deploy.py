@@ -346,6 +346,17 @@ def test_batch_norm_is_folded_and_the_module_is_unchanged(tmp_path):
     assert variance.tobytes() not in files.weights.read_bytes()
 
 
+def test_a_model_on_a_gpu_becomes_a_library_that_checks_its_indices(gpu, tmp_path):
+    table = normal(11, 4)
+    weight, tokens = (tensor.from_numpy(x, gpu) for x in (table, TOKENS))
+    files = deploy.export_library(lambda x: autograd.embedding(x, weight), tokens, tmp_path)
+    api, beyond = Api(files), TOKENS + 1
+    with created(api, files) as handle:
+        (rows,) = run(api, handle, TOKENS)
+        assert_same(rows, table[TOKENS])
+        assert api.call(handle, [beyond], [rows])() == -1
+
+
 def test_an_onnx_model_whose_names_are_not_c(tmp_path):
     nodes = [helper.make_node("MatMul", [HOSTILE, "w"], ["*/"], HOSTILE)]
     x, w = normal(7, 20).T, normal(7, 33, seed=1)
@@ -406,7 +417,10 @@ class InNumPy(autograd.Operator):
         (autograd.nonzero, "makes a shape from one: nonzero$"),
         (lambda x: x + tensor.random((3,)), "the op uniform draws random numbers"),
         (onnx_model([helper.make_node("NonZero", ["x"], ["y"])], "x", "y"), "in the NonZero node"),
-        (onnx_model([helper.make_node("RandomNormalLike", ["x"], ["y"])], "x", "y"), "random"),
+        (
+            onnx_model([helper.make_node("RandomNormalLike", ["x"], ["y"])], "x", "y"),
+            "random numbers, in RandomNormalLike",
+        ),
     ],
 )
 def test_what_needs_python_is_refused_by_name(model, message, tmp_path):

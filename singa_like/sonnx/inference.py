@@ -153,7 +153,10 @@ def trace_network(
         inputs = {name: traced_input(trace, x, device) for name, x in arguments.items()}
         results = network.run({**weights, **inputs}, outputs, device)
         if draws != (device._random_state, cpu._random_state):
-            raise UntraceableError("it draws random numbers")
+            steps = network.program.steps
+            names = {s.op_type for s in steps if s.translator and s.translator.kind == "random"}
+            where = " or ".join(sorted(names)) or "a subgraph"
+            raise UntraceableError(f"it draws random numbers, in {where}")
         for name, y in zip(outputs, results, strict=True):
             if not isinstance(y, Tensor):
                 raise UntraceableError(f"its output {name!r} is not a tensor")
