@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from singa_like.compiler.stages import Placement, Program
+from singa_like.compiler.stages import Placement, Program, Stage
 from singa_like.ir.graph import Graph
 from singa_like.ir.types import Array, DType, Shape
 
@@ -42,6 +42,10 @@ class Plan(Protocol):
     kernels: Sequence[KernelReport]
 
 
+Outline: TypeAlias = Sequence[Sequence[Stage]]
+"""The stages of each of a plan's kernels, followed by any `Repetition` that the kernel is in."""
+
+
 class Run(Protocol):
     """Allocates all that a plan needs, so that `execute` can fail only before it changes anything.
 
@@ -71,6 +75,8 @@ class Compiler(Protocol):
         """
 
     def plan(self, program: Program, *, sequential: bool) -> Plan: ...
+
+    def outlined_plan(self, program: Program, *, sequential: bool) -> tuple[Plan, Outline]: ...
 
 
 class CheckFailedError(Exception):

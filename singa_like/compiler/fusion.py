@@ -27,7 +27,8 @@ def fuse_loops(stages: Sequence[Stage], outputs: Collection[Buffer]) -> list[Sta
         assert isinstance(late, NestStage)
         if first != second and _fit(early, late) and dag.between(first, second, 0) == []:
             kept, absorbed = sorted((first, second))
-            current[kept] = NestStage(f"{early.name}+{late.name}", _joined(early.nest, late.nest))
+            name, sources = f"{early.name}+{late.name}", early.sources + late.sources
+            current[kept] = NestStage(name, _joined(early.nest, late.nest), sources)
             dag.merge(kept, absorbed)
     return _without_dead_stores([current[vertex] for vertex in dag.ordered(int)], outputs)
 
@@ -85,7 +86,7 @@ def _without_dead_stores(stages: list[Stage], outputs: Collection[Buffer]) -> li
             stores = tuple(body.absorb(stage.nest._replace(stores=live)))
             reduced = stage.nest.reduced if any(s.combine for s in stores) else frozenset()
             nest = stage.nest._replace(body=tuple(body.steps), stores=stores, reduced=reduced)
-            stage = NestStage(stage.name, nest)  # noqa: PLW2901
+            stage = NestStage(stage.name, nest, stage.sources)  # noqa: PLW2901
         needed.update(stage.reads)
         kept.append(stage)
     return kept[::-1]

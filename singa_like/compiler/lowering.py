@@ -45,6 +45,7 @@ class NestBuilder:
         self._lowering = lowering
         self._staged: dict[Node, Placement] = {}
         self._values: dict[tuple[Node, Coordinates, int | None], int] = {}
+        self._sources: dict[Node, None] = {}
 
     def read(self, node: Node, at: Coordinates, guard: int | None = None) -> int:
         key = (node, at, guard)
@@ -54,6 +55,8 @@ class NestBuilder:
                 self._stage_operand_of(node)
                 assert isinstance(node.op, Pointwise)
                 self._values[key] = node.op.element(self, node, at, guard)
+                if node.origin is not None:
+                    self._sources[node] = None
             else:
                 self._values[key] = self.load(placement, at, guard)
         return self._values[key]
@@ -117,7 +120,7 @@ class NestBuilder:
             [new.get(old, Index()) for old in range(len(self.extents))],
             [order.index(old) for old in reduced if old in new],
         )
-        self._lowering.stages.append(NestStage(name, nest, private=private))
+        self._lowering.stages.append(NestStage(name, nest, (*self._sources,), private=private))
 
     def stage(self, node: Node, order: Shape | None = None) -> None:
         """Compute `node` beforehand, though it has no memory for the rest of the graph."""
@@ -258,7 +261,10 @@ class Lowering:
 
     def lower(self, node: Node) -> None:
         """Add the stages that give `node` memory of its own."""
+        first = len(self.stages)
         self.placed[node] = self._lower(node)
+        for stage in self.stages[first:] if node.origin is not None else ():
+            stage.sources += (node,)
         if node.op is slice_ and node.size < node.args[0].size:
             self._reads_to_come[node.args[0]] -= 1
 

@@ -39,6 +39,8 @@ class Stage:
     private: bool = False
     """Whether it only prepares an operand for the stages just after it."""
     flops: int = 0
+    sources: tuple[Node, ...] = ()
+    """The nodes that it computes, as far as they have an `origin`."""
     can_repeat: ClassVar[bool] = True
 
     def renamed(self, buffers: Mapping[Buffer, Buffer]) -> "Stage":
@@ -55,10 +57,12 @@ class Stage:
 
 
 class NestStage(Stage):
-    def __init__(self, name: str, nest: Nest, *, private: bool = False) -> None:
+    def __init__(
+        self, name: str, nest: Nest, sources: tuple[Node, ...] = (), *, private: bool = False
+    ) -> None:
         reads = dict.fromkeys(buffer for buffer, _ in nest.loads())
         writes = dict.fromkeys(store.buffer for store in nest.stores)
-        super().__init__(name, list(reads), list(writes), private)
+        super().__init__(name, list(reads), list(writes), private, sources=sources)
         self.nest = nest
 
     def can_overwrite(self, old: Buffer, new: Buffer) -> bool:

@@ -117,9 +117,14 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[[Node, Node | f
 class Node:
     """An op applied to other nodes. It stands for the op's first result; `result` gives others."""
 
-    __slots__ = ("args", "attrs", "dtype", "op", "serial", "shape", "size", "type", "types")
+    __slots__ = (
+        *("args", "attrs", "dtype", "op", "origin", "serial"),
+        *("shape", "size", "type", "types"),
+    )
 
-    def __init__(self, op: Op, args: tuple[Node, ...], attrs: Attrs, types: Types) -> None:
+    def __init__(
+        self, op: Op, args: tuple[Node, ...], attrs: Attrs, types: Types, origin: Any = None
+    ) -> None:
         self.op = op
         self.args = args
         self.attrs = attrs
@@ -129,6 +134,8 @@ class Node:
         self.dtype: DType = self.type.dtype
         self.size: int = self.type.size
         self.serial = next(_serials)
+        self.origin = origin
+        """Any mark that a tool has put on it. What it is rewritten to gets the same."""
 
     @property
     def ndim(self) -> int:
@@ -145,7 +152,7 @@ class Node:
         return tuple(map(self.result, range(len(self.types))))
 
     def with_args(self, args: Iterable[Node]) -> Node:
-        return Node(self.op, tuple(args), self.attrs, self.types)
+        return Node(self.op, tuple(args), self.attrs, self.types, self.origin)
 
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
@@ -172,6 +179,17 @@ def placeholder(of: TensorType) -> Node:
 def _constant_among(operands: Sequence[Node | float], value: float) -> Node:
     dtype = next(operand.dtype for operand in reversed(operands) if isinstance(operand, Node))
     return Op.by_name["constant"](value=value, shape=(), dtype=dtype)
+
+
+def _pass_on_origin(old: Node, replacement: Node | Sequence[Node]) -> None:
+    unvisited = [replacement] if isinstance(replacement, Node) else list(replacement)
+    seen = set()
+    while unvisited:
+        node = unvisited.pop()
+        if node.serial > old.serial and node not in seen:
+            seen.add(node)
+            node.origin = node.origin or old.origin
+            unvisited += node.args
 
 
 class Graph:
@@ -212,7 +230,9 @@ class Graph:
             if node.op is PICK and node.args[0] in several:
                 new[node] = several[node.args[0]][node.attrs["number"]]
                 continue
-            replacement = rule(node.with_args([new[arg] for arg in node.args]))
+            replacement = rule(copy := node.with_args([new[arg] for arg in node.args]))
+            if copy.origin is not None:
+                _pass_on_origin(copy, replacement)
             if isinstance(replacement, Node):
                 new[node] = replacement
             else:
@@ -223,10 +243,14 @@ class Graph:
 
     def __call__(self, *args: Node) -> tuple[Node, ...]:
         """The outputs, computed from `args` in place of the inputs."""
+        return self.with_effects(*args)[: len(self.outputs)]
+
+    def with_effects(self, *args: Node) -> tuple[Node, ...]:
+        """The same, followed by the effects, which the outputs may not depend on."""
         new = dict(zip(self.inputs, args, strict=True))
         for node in self.nodes:
             new[node] = node.with_args([new[arg] for arg in node.args])
-        return tuple(new[output] for output in self.outputs)
+        return tuple(new[node] for node in (*self.outputs, *self.effects))
 
     def __str__(self) -> str:
         names = {node: f"%{i}" for i, node in enumerate((*self.inputs, *self.nodes))}

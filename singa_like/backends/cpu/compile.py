@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import cast
 
+from singa_like.backends.base import Outline
 from singa_like.backends.cpu.contraction import lower_contraction, suits_matrix_kernel
 from singa_like.backends.cpu.convolution import quicker_input_gradient
 from singa_like.backends.cpu.gemm_schedule import Product, schedule_product
@@ -70,13 +71,17 @@ class Compiler:
         ).program()
 
     def plan(self, program: Program, *, sequential: bool) -> Plan:
+        return self.outlined_plan(program, sequential=sequential)[0]
+
+    def outlined_plan(self, program: Program, *, sequential: bool) -> tuple[Plan, Outline]:
         outputs, external = {placement.buffer for placement in program.outputs}, program.external
         stages = fuse_loops(rematerialise(program.stages, external), outputs)
         dag = Dag(stages)
         overwrites = plan_overwrites(stages, dag, program.replacements)
         steps = self._steps(stages, dag, external, overwrites, sequential=sequential)
         shapes_vary = self.jit.variants.has_seen(program.ops)
-        return link(steps, program, overwrites, self.jit, shapes_vary=shapes_vary)
+        plan = link(steps, program, overwrites, self.jit, shapes_vary=shapes_vary)
+        return plan, list(_outline(steps))
 
     def _optimize(self, graph: Graph) -> Graph:
         return optimize(graph, self._decompose)
@@ -168,3 +173,11 @@ class Compiler:
             NestStage("combine", nest), self.target, may_split_reduction=False
         )
         return Kernel.of_one(scheduled, context._replace(user_counts=Counter()))
+
+
+def _outline(steps: Iterable[PlanStep]) -> Iterator[list[Stage]]:
+    for step in steps:
+        if isinstance(step, Kernel):
+            yield [member.stage for member in step.members]
+        elif isinstance(step, Loop):
+            yield from ([*stages, step.stage] for stages in _outline(step.kernels))

@@ -1,8 +1,9 @@
 """The GPU pipeline, from a graph to a plan."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+from singa_like.backends.base import Outline
 from singa_like.backends.cuda.attention import lower_attention
 from singa_like.backends.cuda.calls import Call, Matmul, Prepare, Routine
 from singa_like.backends.cuda.convolution import WANTED, lower_convolution
@@ -16,13 +17,13 @@ from singa_like.backends.cuda.operands import under_views
 from singa_like.backends.cuda.plan import Plan
 from singa_like.backends.cuda.products import biased_product, lower_product
 from singa_like.backends.cuda.sorting import lower_sort
-from singa_like.backends.cuda.steps import plan_steps
+from singa_like.backends.cuda.steps import Generated, Library, Loop, PlanStep, plan_steps
 from singa_like.backends.disk_cache import default_cache
 from singa_like.compiler.lowering import Lowering, Rule
 from singa_like.compiler.passes import optimize
 from singa_like.compiler.rematerialise import rematerialise
 from singa_like.compiler.repetition import lower_scan
-from singa_like.compiler.stages import Placement, Program
+from singa_like.compiler.stages import Guard, Placement, Program, Stage
 from singa_like.compiler.storage import Policy
 from singa_like.ir.graph import Graph, Node, Op
 from singa_like.ops.attention import attention, attention_gradient
@@ -65,10 +66,14 @@ class Compiler:
         return Lowering(simple, inputs, replaced, self._rules, policy=policy).program()
 
     def plan(self, program: Program, *, sequential: bool) -> Plan:
+        return self.outlined_plan(program, sequential=sequential)[0]
+
+    def outlined_plan(self, program: Program, *, sequential: bool) -> tuple[Plan, Outline]:
         stages = rematerialise(program.stages, program.external, self.gpu.total_bytes // 2)
         steps, overwrites = plan_steps(stages, program, self.prepare, sequential=sequential)
         shapes_vary = self.kernels.variants.has_seen(program.ops)
-        return link(steps, program, overwrites, self.kernels, shapes_vary=shapes_vary)
+        plan = link(steps, program, overwrites, self.kernels, shapes_vary=shapes_vary)
+        return plan, list(_outline(steps))
 
     def _prepare(self, call: Call) -> Routine | None:
         with self.gpu.lock, self.gpu.current():
@@ -83,6 +88,16 @@ class Compiler:
     @functools.cached_property
     def _dnn(self) -> Dnn:
         return Dnn()
+
+
+def _outline(steps: Iterable[PlanStep]) -> Iterator[list[Stage]]:
+    for step in steps:
+        if isinstance(step, Loop):
+            yield from ([*stages, step.stage] for stages in _outline(step.steps))
+        elif isinstance(step, Generated):
+            yield list(step.stages)
+        elif not isinstance(step, Guard):
+            yield [step.stage if isinstance(step, Library) else step]
 
 
 def _optimize_loop_body(body: Graph) -> Graph:
