@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, cast
 from singa_like.backends import cuda
 from singa_like.backends.cpu.threads import checked_thread_count
 from singa_like.device.device import Device, cpu, numbered
+from singa_like.device.switches import follow_environment
 
 if TYPE_CHECKING:
     from singa_like.backends.cuda.backend import CudaBackend
@@ -30,6 +31,7 @@ __all__ = [
 ]
 
 _default = cpu
+follow_environment()
 
 
 def get_default_device() -> Device:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import threading
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ from singa_like.device.profile import Profile
 from singa_like.device.recording import Pending, Recording, Trie, Value
 from singa_like.device.scope import current
 from singa_like.device.signature import Signature
+from singa_like.device.timeline import note, note_run, timelines
 from singa_like.ir.graph import Graph
 from singa_like.ir.types import Array, DType, Shape, dense_strides
 
@@ -219,18 +221,37 @@ class Device:
         replaced: Mapping[int, int],
         steady: Iterable[int] = (),
     ) -> Program:
-        types = (node.type for node in graph.inputs)
+        start, types = time.perf_counter_ns(), (node.type for node in graph.inputs)
         placements = [*map(input_placement, types, map(element_strides, inputs))]
-        return self.backend.compiler.lower(graph, placements, replaced, steady)
+        program = self.backend.compiler.lower(graph, placements, replaced, steady)
+        note("compile", "optimize and lower", start, stages=len(program.stages))
+        return program
 
     def plan(self, program: Program, *, sequential: bool = False) -> Plan:
         self._compiles += 1
-        return self.backend.compiler.plan(program, sequential=sequential)
+        start = time.perf_counter_ns()
+        plan = self.backend.compiler.plan(program, sequential=sequential)
+        note("compile", "plan and generate code", start, kernels=len(plan.kernels))
+        return plan
 
     def launch(self, plan: Plan, run: Run) -> None:
         self._kernels += len(plan.kernels)
         self._arena_bytes = plan.arena_bytes
-        run.execute(self.threads, self._profile.timers(plan) if self._profile.verbosity else None)
+        if self._profile.verbosity or timelines:
+            self._execute_timed(plan, run)
+        else:
+            run.execute(self.threads)
+
+    def _execute_timed(self, plan: Plan, run: Run) -> None:
+        totals = self._profile.timers(plan)
+        if not timelines:
+            run.execute(self.threads, totals)
+            return
+        nanoseconds, start = np.zeros(len(plan.stages), np.int64), time.perf_counter_ns()
+        run.execute(self.threads, nanoseconds)
+        note_run(self.backend.name, plan, start, nanoseconds, self.threads)
+        if totals is not None:
+            totals += nanoseconds
 
 
 cpu = Device()

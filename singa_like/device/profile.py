@@ -1,12 +1,41 @@
 """Where a device's time goes, kernel by kernel."""
 
 import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from singa_like.backends.base import Plan
+from singa_like.backends.base import Plan, StageReport
 from singa_like.ir.types import Array
+
+
+class KernelTime(NamedTuple):
+    stages: Sequence[tuple[StageReport, float]]
+    """Each with its nanoseconds."""
+    memory_bytes: int
+
+    @property
+    def name(self) -> str:
+        return ", ".join(stage.name for stage, _ in self.stages)
+
+    @property
+    def nanoseconds(self) -> float:
+        return sum(time for _, time in self.stages)
+
+    @property
+    def flops(self) -> int:
+        return sum(stage.flops for stage, _ in self.stages)
+
+
+def kernel_times(plan: Plan, nanoseconds: Array, threads: int) -> Iterator[KernelTime]:
+    """From the stages' timers, in which the times of all the threads are added up."""
+    stages = zip(plan.stages, nanoseconds.tolist(), strict=True)
+    for number, members in itertools.groupby(stages, key=lambda pair: pair[0].kernel):
+        kernel = plan.kernels[number]
+        busy = min(threads, kernel.tasks)
+        yield KernelTime([(stage, time / busy) for stage, time in members], kernel.memory_bytes)
 
 
 @dataclass
@@ -24,6 +53,8 @@ class Profile:
 
     def timers(self, plan: Plan) -> Array | None:
         """Where this run of `plan` is to add its stages' times, once it has warmed up."""
+        if not self.verbosity:
+            return None
         if id(plan) not in self._timings:
             self._timings[id(plan)] = _Timing(plan, np.zeros(len(plan.stages), np.int64))
         timing = self._timings[id(plan)]
@@ -45,19 +76,13 @@ class Profile:
 
     def _table(self, timing: _Timing, threads: int) -> str:
         plan, runs = timing.plan, timing.runs - self.skipped_runs
-        times = (timing.nanoseconds / runs).tolist()
         lines, total = [], 0.0
-        stages = zip(plan.stages, times, strict=True)
-        for number, found in itertools.groupby(stages, key=lambda pair: pair[0].kernel):
-            members, kernel = list(found), plan.kernels[number]
-            busy = min(threads, kernel.tasks)
-            elapsed = sum(time for _, time in members) / busy
+        for number, kernel in enumerate(kernel_times(plan, timing.nanoseconds / runs, threads)):
+            elapsed = kernel.nanoseconds
             total += elapsed
-            name = ", ".join(stage.name for stage, _ in members)
-            flops = sum(stage.flops for stage, _ in members)
-            lines.append(_row(str(number), elapsed, flops, kernel.memory_bytes, name))
-            if self.verbosity > 1 and len(members) > 1:
-                lines += [_row("", time / busy, s.flops, 0, f"  {s.name}") for s, time in members]
+            lines.append(_row(str(number), elapsed, kernel.flops, kernel.memory_bytes, kernel.name))
+            if self.verbosity > 1 and len(kernel.stages) > 1:
+                lines += [_row("", time, s.flops, 0, f"  {s.name}") for s, time in kernel.stages]
         title = f"{len(plan.kernels)} kernels, {total / 1e6:.3f} ms, mean of {runs} runs"
         heading = f"{'kernel':>6} {'ms':>9} {'GFLOP/s':>8} {'GB/s':>7}  stages"
         return "\n".join([title, heading, *lines])

@@ -6,15 +6,22 @@ lookup, and the place where a recording ends identifies its graph.
 
 from __future__ import annotations
 
+import logging
 import threading
+import time
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import repeat
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from singa_like.backends.base import CheckFailedError, Plan, Run, Stored
 from singa_like.backends.cpu._native import is_exclusive
+from singa_like.device.places import Place, PlanKey
+from singa_like.device.reasons import log, why_compiled
+from singa_like.device.scope import current
 from singa_like.device.signature import Signature
+from singa_like.device.sites import user_line
+from singa_like.device.timeline import note, timelines
 from singa_like.ir.graph import INPUT, Graph, Node, placeholder
 from singa_like.ir.types import TensorType
 from singa_like.ops.base import View
@@ -40,6 +47,7 @@ class Pending:
 
     def result(self) -> Stored:
         if (recording := self.recording) is not None:
+            recording.log_split("a value is read")
             recording.flush()
         if self.array is None:
             raise RuntimeError(f"this Tensor has no value, because its step failed: {self.failure}")
@@ -57,22 +65,18 @@ class Holder(Protocol):
     def _restore(self, array: Stored) -> None: ...
 
 
-class _Place:
-    """A point in the trie: the nodes that the last entry made, and what has followed it."""
+class Flush(NamedTuple):
+    """What a recording is about to run, as `Device.compile` takes it."""
 
-    __slots__ = ("effects", "inputs", "next", "plans", "results")
-
-    def __init__(
-        self,
-        inputs: Sequence[Node] = (),
-        results: Sequence[Node] = (),
-        effects: Sequence[Node] = (),
-    ) -> None:
-        self.inputs, self.results = inputs, results
-        self.effects = effects
-        """Of all the entries that lead here."""
-        self.next: dict[object, _Place] = {}
-        self.plans: dict[object, Plan] = {}
+    device: Device
+    graph: Graph
+    arrays: Sequence[Stored]
+    replaced: Mapping[int, int]
+    sequential: bool
+    results: Sequence[Pending]
+    """What will hold the outputs."""
+    changes: Sequence[tuple[object, str, object]]
+    """Each object, attribute and earlier value that the flush makes final."""
 
 
 class Trie:
@@ -82,7 +86,8 @@ class Trie:
         self.clear()
 
     def clear(self) -> None:
-        self.root, self.entries = _Place(), 0
+        self.root, self.entries = Place(), 0
+        self.logged_splits: set[tuple[Place, object]] = set()
 
     def grow(self, entries: int) -> None:
         self.entries += entries
@@ -102,7 +107,7 @@ class Recording:
         self._device, self._registry, self._trie = device, registry, trie
         self._lock = threading.RLock()
         self._is_open = True
-        self._place = trie.root
+        self._root = self._place = trie.root
         self._arrays: list[Stored] = []
         self._inputs: list[Node] = []
         self._input_numbers: dict[int, int] = {}
@@ -145,6 +150,7 @@ class Recording:
                 if self._operations == self.most_operations or (
                     self._unchecked_bytes > _MOST_HELD_BYTES and self._holds_too_much()
                 ):
+                    self.log_split("the buffer is full")
                     self.flush()
                 if not self._is_open:
                     return None
@@ -205,9 +211,12 @@ class Recording:
             try:
                 live = [pending for ref in self._results if (pending := ref()) is not None]
                 if live or self._checks or self._place.effects:
+                    start = time.perf_counter_ns() if timelines else 0
                     plan = self._plan(live)
                     run = self._device.backend.run(plan, self._arrays)
                     self._device.launch(plan, run)
+                    if start:
+                        note("flush", "flush", start, ops=self._operations, line=str(user_line()))
                 self._publish(live, run)
             except CheckFailedError as failed:
                 error = self._checks[failed.number][1](failed.fault)
@@ -219,6 +228,15 @@ class Recording:
                 else:
                     self.abandon(error)
                 raise
+
+    def log_split(self, cause: str) -> None:
+        """Once for each graph and line, and not on every step."""
+        if not log.isEnabledFor(logging.DEBUG):
+            return
+        split = self._place, user_line()
+        if split not in self._trie.logged_splits:
+            self._trie.logged_splits.add(split)
+            log.debug("splitting after op %d: %s at %s", self._operations, cause, split[1])
 
     def abandon(self, cause: BaseException) -> None:
         """Undo the in-place updates and counts. Any other recorded value is lost."""
@@ -256,14 +274,14 @@ class Recording:
     def _keep(self, array: Stored) -> int:
         """Make an input of an array that no op reads."""
         of = TensorType(array.shape, array.dtype)
-        place = _Place([placeholder(of)], (), self._place.effects)
+        place = Place([placeholder(of)], (), self._place.effects)
         self._place = self._place.next.setdefault((of, array.strides), place)
         self._inputs += self._place.inputs
         self._arrays.append(array)
         self._input_numbers[id(array)] = len(self._arrays) - 1
         return len(self._arrays) - 1
 
-    def _extend(self, path: tuple[Any, ...]) -> _Place:
+    def _extend(self, path: tuple[Any, ...]) -> Place:
         signature, *operands = path
         inputs: list[Node] = []
         args = []
@@ -277,7 +295,8 @@ class Recording:
             else:
                 args.append(operand)
         node, effects = signature.node(args), self._place.effects
-        place = _Place(inputs, node.results(), (*effects, node) if node.op.has_effects else effects)
+        effects = (*effects, node) if node.op.has_effects else effects
+        place = Place(inputs, node.results(), effects, user_line())
         self._trie.grow(len(inputs) + len(place.results))
         return self._place.next.setdefault(path, place)
 
@@ -290,12 +309,24 @@ class Recording:
         ]
         checks = tuple([node for node, _ in self._checks])
         key = (outputs, tuple(updates), checks, self.sequential)
-        plan = self._place.plans.get(key)
-        if plan is None:
-            numbers = {node: number for number, node in enumerate(outputs)}
-            replaced = {numbers[node]: number for node, number in updates}
-            graph = Graph(self._inputs, outputs, checks, self._place.effects)
-            plan = self._device.compile(graph, self._arrays, replaced, sequential=self.sequential)
-            self._place.plans[key] = plan
-            self._trie.grow(len(plan.stages))
+        for watcher in current.scope.watchers:
+            if plan := watcher.before_flush(self._as_flush(PlanKey(*key), live)):
+                return plan
+        return self._place.plans.get(key) or self._compile(PlanKey(*key), live)  # type: ignore[call-overload]
+
+    def _compile(self, key: PlanKey, live: Sequence[Pending]) -> Plan:
+        if log.isEnabledFor(logging.DEBUG):
+            log.debug("%s", why_compiled(self._root, self._place, key))
+        device, graph, arrays, replaced, sequential, *_ = self._as_flush(key, live)
+        plan = device.compile(graph, arrays, replaced, sequential=sequential)
+        self._place.plans[key] = plan
+        self._trie.grow(len(plan.stages))
         return plan
+
+    def _as_flush(self, key: PlanKey, live: Sequence[Pending]) -> Flush:
+        numbers = {node: number for number, node in enumerate(key.outputs)}
+        replaced = {numbers[node]: number for node, number in key.updates}
+        graph = Graph(self._inputs, key.outputs, key.checks, self._place.effects)
+        holders = [(ref(), "_value", self._arrays[n]) for ref, n in self._updated.values()]
+        changes = [change for change in (*holders, *self._counters) if change[0] is not None]
+        return Flush(self._device, graph, self._arrays, replaced, key.sequential, live, changes)

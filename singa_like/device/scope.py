@@ -10,11 +10,13 @@ from weakref import WeakValueDictionary
 
 if TYPE_CHECKING:
     from singa_like.device.recording import Recording
+    from singa_like.device.watching import Watcher
 
 
 class Scope:
     training_by_default = False
     """The mode of threads that are in no layer with a mode of its own."""
+    watchers_by_default: tuple[Watcher, ...] = ()
 
     def __init__(self) -> None:
         self.buffering = False
@@ -37,6 +39,7 @@ class Scope:
         self.in_module = False
         self.is_building = False
         """Whether a layer is making its weights."""
+        self.watchers = Scope.watchers_by_default
 
     @property
     def is_training(self) -> bool:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from singa_like.device.scope import current
+from singa_like.device.sites import Site, here
 from singa_like.ir.graph import Attrs, Graph, Node, Op, Types, placeholder
 from singa_like.ops.composite import Call, Results, operand_gradients, with_single_results
 
@@ -38,6 +40,7 @@ class Pullback:
 
 class Signature:
     __slots__ = ("attrs", "op", "operands", "pullbacks", "runners", "types")
+    site: Site | None = None
 
     def __init__(self, op: Op, operands: Types, attrs: Attrs) -> None:
         self.op, self.operands, self.attrs = op, operands, attrs
@@ -78,6 +81,23 @@ class Signature:
         return Pullback(call, picker(list(saved)), tuple(gradients), self)
 
 
+class _Located(Signature):
+    """As called from one site, which its nodes and its gradients carry along."""
+
+    def __init__(self, plain: Signature, site: Site) -> None:
+        self.op, self.operands, self.attrs = plain.op, plain.operands, plain.attrs
+        self.types, self.runners, self.pullbacks = plain.types, plain.runners, {}
+        self._plain, self.site = plain, site
+
+    def node(self, args: Sequence[Node]) -> Node:
+        return Node(self.op, tuple(args), self.attrs, self.types, self.site)
+
+    def _trace(self, wanted: int) -> Pullback | None:
+        assert self.site
+        site, plain = self.site._replace(phase="backward"), self._plain.pullback(wanted)
+        return plain and replace(plain, call=_Located(plain.call, site), origin=self)
+
+
 def picker(positions: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
     """A quick function from a list to its items at `positions`."""
     if len(positions) > 1:
@@ -87,14 +107,33 @@ def picker(positions: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
 
 known: dict[tuple[Any, ...], Signature] = {}
 """By any key that starts with what makes the signature."""
+_table = known
 _weight = 0
 
 
 def remember(key: tuple[Any, ...], signature: Signature) -> Signature:
+    """Gives the one to use. In a thread that is being watched, that knows the caller's site."""
+    plain = _table.get(key) or _add(key, signature)
+    if not current.scope.watchers:
+        return plain
+    site = here()
+    return _table.get((plain, site)) or _add((plain, site), _Located(plain, site))
+
+
+def set_aside(is_aside: bool) -> None:
+    """While the signatures are aside, `known` has none, so each op comes by `remember`."""
+    global _table
+    if is_aside == (_table is known):
+        old, _table = _table, {} if is_aside else known
+        _table.update(old)
+        old.clear()
+
+
+def _add(key: tuple[Any, ...], signature: Signature) -> Signature:
     global _weight  # noqa: PLW0603
     if _weight > _MOST_WEIGHT:
-        known.clear()
+        _table.clear()
         _weight = 0
     _weight += 1 + (len(signature.op.graph.nodes) // 8 if isinstance(signature.op, Call) else 0)
-    known[key] = signature
+    _table[key] = signature
     return signature
