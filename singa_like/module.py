@@ -6,7 +6,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from singa_like import checkpoint
 from singa_like.compiler.precision import checked_precision
@@ -14,6 +14,9 @@ from singa_like.device import Device, resolve
 from singa_like.device.scope import Scope, current, scoped
 from singa_like.layer import Layer
 from singa_like.tensor import Tensor
+
+if TYPE_CHECKING:
+    from singa_like.insight import Explanation, Summary
 
 # Whether each begins a training step, and whether it ends one.
 _STEP_METHODS = {
@@ -131,6 +134,26 @@ class Module(Layer):
         """
         return checkpoint.load(self, fpath, weights_only=weights_only)
 
+    def summary(self, *inputs: Any, depth: int | None = None, **options: Any) -> Summary:
+        """Its layers, with their output shapes, parameters and FLOPs for `forward(*inputs)`.
+
+        This makes any weights that are still to be made, and changes nothing else.
+        """
+        from singa_like import insight  # noqa: PLC0415
+
+        return insight.summary(self, *inputs, depth=depth, **options)
+
+    def explain(
+        self, *inputs: Any, path: os.PathLike[str] | str | None = None, **options: Any
+    ) -> Explanation:
+        """A page on a training step or, in evaluation mode, a forward pass. It changes nothing.
+
+        The page has the graph before and after optimization, the kernels, and the memory.
+        """
+        from singa_like import insight  # noqa: PLC0415
+
+        return insight.explain(self, *inputs, path=path, **options)
+
     def _pass_down(self, mode: bool) -> None:
         for part in (self, *(part for _, part in self._parts())):
             if isinstance(part, Module):
@@ -146,6 +169,7 @@ class Module(Layer):
         """Run what earlier steps left, so that steps neither pile up nor fail together."""
         for recording in list(current.scope.recordings.values()):
             if recording.has_backward or (recording.has_checks and id(self) in recording.callers):
+                recording.log_split("a Module begins another step")
                 recording.flush()
 
     def _outermost(
