@@ -3,12 +3,16 @@
 import contextlib
 import hashlib
 import os
+import re
+import stat
 import tempfile
 from pathlib import Path
 
 import platformdirs
 
 _DIGEST_BYTES = 32
+# An entry, or the draft of one that a killed process left. The folder may hold anything else too.
+_OWN_NAME = re.compile(r"([0-9a-f]{64}|singa_like_\w+)\.kernel")
 
 
 class DiskCache:
@@ -32,7 +36,7 @@ class DiskCache:
         with contextlib.suppress(OSError):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(
-                dir=self.folder, suffix=".kernel", delete=False
+                dir=self.folder, prefix="singa_like_", suffix=".kernel", delete=False
             ) as file:
                 file.write(_digest(path, code) + code)
             Path(file.name).replace(path)
@@ -41,15 +45,20 @@ class DiskCache:
                 self._written_since_pruning = 0
                 self._prune()
 
-    def _prune(self) -> None:
-        """Drop the least recently used, leaving room for what comes before the next pruning."""
-        entries = []
+    def entries(self) -> list[tuple[Path, int]]:
+        """This library's own files with their sizes, the most recently used first."""
+        found = []
         for path in self.folder.glob("*.kernel"):
             with contextlib.suppress(FileNotFoundError):
-                status = path.stat()
-                entries.append((status.st_mtime_ns, status.st_size, path))
+                status = path.lstat()
+                if _OWN_NAME.fullmatch(path.name) and stat.S_ISREG(status.st_mode):
+                    found.append((status.st_mtime_ns, path, status.st_size))
+        return [(path, size) for _, path, size in sorted(found, reverse=True)]
+
+    def _prune(self) -> None:
+        """Drop the least recently used, leaving room for what comes before the next pruning."""
         room = self.most_bytes * 3 // 4
-        for _, size, path in sorted(entries, reverse=True):
+        for path, size in self.entries():
             room -= size
             if room < 0:
                 path.unlink(missing_ok=True)

@@ -1,0 +1,7 @@
+"""`python -m singa_like`."""
+
+import sys
+
+from singa_like.commands import main
+
+sys.exit(main())
