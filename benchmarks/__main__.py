@@ -4,14 +4,36 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks import data_parallel, families, inference, onnx_models, overheads, report, training
+from benchmarks import (
+    data_parallel,
+    deployed,
+    families,
+    fitting,
+    inference,
+    onnx_models,
+    overheads,
+    reading,
+    report,
+    training,
+)
 from benchmarks.op_cases import FAMILIES
 from benchmarks.unseen import UNSEEN
 from benchmarks.worker import WORKLOADS
 from benchmarks.workloads import MAIN
 
 GROUPS = {"main": list(MAIN), "unseen": list(UNSEEN), "lstm": ["lstm"]}
-OTHERS = ("ops", "memory", "lengths", "small", "import", "onnx", "ranks")
+OTHERS = (
+    "ops",
+    "memory",
+    "lengths",
+    "small",
+    "import",
+    "onnx",
+    "ranks",
+    "fit",
+    "reading",
+    "deployed",
+)
 
 
 def score_training(card: report.Scorecard, results: dict[str, training.Result]) -> None:
@@ -73,6 +95,15 @@ def score_ranks(card: report.Scorecard, rounds: int) -> None:
     card.at_most("packing and selecting ÷ that step, highest", extra / step, 0.1)
 
 
+def score_fit(card: report.Scorecard, rounds: int) -> None:
+    results = {name: fitting.measure(name, rounds) for name in fitting.MODELS}
+    rows = [[name, *(report.figure(t, 1e3) for t in r.values())] for name, r in results.items()]
+    report.print_table(["epoch, ms", "fit", "bare steps", "PyTorch"], rows)
+    for name, r in results.items():
+        card.at_least(f"bare steps ÷ fit, {name}", r["bare"] / r["fit"], 0.95)
+        card.at_least(f"PyTorch with its DataLoader ÷ fit, {name}", r["torch"] / r["fit"], 2)
+
+
 def score_others(card: report.Scorecard, parts: list[str], rounds: int) -> None:
     rows = []
 
@@ -125,6 +156,12 @@ def main() -> None:
         score_inference(card, options.rounds)
     if "ranks" in parts:
         score_ranks(card, min(options.rounds, 3))
+    if "fit" in parts:
+        score_fit(card, options.rounds)
+    if "reading" in parts:
+        reading.main([])
+    if "deployed" in parts:
+        deployed.print_results(options.rounds)
     if "link" in parts:
         report.print_methods(data_parallel.over_a_link())
     card.print()

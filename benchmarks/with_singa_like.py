@@ -67,6 +67,21 @@ def training_step(workload: Workload, variant: str):
     return lambda x, y: float(model(tensor.from_numpy(x), tensor.from_numpy(y)))
 
 
+def epochs(workload: Workload, variant: str, images, labels, batch_size: int):
+    """Gives functions that train for an epoch. The bare steps have their batches made already."""
+    from singa_like import data, train  # noqa: PLC0415
+
+    model = Model(workload)
+    loader = data.Loader((images, labels), batch_size, True, transform=data.Normalize(0, 255))
+    ready = list(loader)
+
+    def bare():
+        for x, y in ready:
+            float(model(x, y))
+
+    return {"fit": lambda: train.fit(model, loader, progress=False), "bare": bare}
+
+
 def distributed_step(workload: Workload, variant: str):
     """Gives a function from NumPy inputs and labels to the bytes sent."""
     model = Model(workload)

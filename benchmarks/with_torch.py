@@ -92,6 +92,14 @@ def training_step(workload: Workload, variant: str):
     return step
 
 
+def epochs(workload: Workload, variant: str, images, labels, batch_size: int):
+    """The digits are scaled beforehand and need no workers, which is a DataLoader's best case."""
+    pairs = torch.utils.data.TensorDataset(torch.tensor(images) / 255, torch.tensor(labels))
+    loader = torch.utils.data.DataLoader(pairs, batch_size, shuffle=True)
+    step = training_step(workload, variant)
+    return {f"torch {variant}": lambda: sum(step(x.numpy(), y.numpy()) for x, y in loader)}
+
+
 def distributed_step(workload: Workload, variant: str):
     """DistributedDataParallel over gloo. Gives a function from a batch to the bytes sent."""
     rank, size = (int(os.environ[name]) for name in ("PMI_RANK", "PMI_SIZE"))

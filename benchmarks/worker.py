@@ -50,6 +50,23 @@ def train(framework, variant, name):
         reply(times=timed_round(lambda: step(x, next(labels))))
 
 
+def epochs(framework, variant, name):
+    from benchmarks.fitting import BATCH, digits  # noqa: PLC0415
+
+    workload = WORKLOADS[name]
+    ways = framework.epochs(workload, variant, *digits(workload.input_shape), BATCH)
+    for run in ways.values():
+        run()
+    reply()
+    for _ in sys.stdin:
+        times = {way: [] for way in ways}
+        for way, run in [*ways.items()] * 3:
+            start = time.perf_counter()
+            run()
+            times[way].append(time.perf_counter() - start)
+        reply(times=times)
+
+
 def tensor_memory(framework, variant, name):
     workload = WORKLOADS[name]
     step, batch = framework.training_step(workload, variant), workload.batch()
@@ -113,7 +130,7 @@ def single_ops(framework, variant):
 
 if __name__ == "__main__":
     job, framework_name, *options = sys.argv[1:]
-    jobs = (train, tensor_memory, varied_lengths, infer, small_ops, single_ops)
+    jobs = (train, epochs, tensor_memory, varied_lengths, infer, small_ops, single_ops)
     {f.__name__: f for f in jobs}[job](
         importlib.import_module(f"benchmarks.with_{framework_name}"), *options
     )

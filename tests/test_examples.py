@@ -51,6 +51,15 @@ def photos(tmp_path):
     return folder
 
 
+def test_shared_models_learn_the_same_in_less_memory():
+    result = mpirun(2, EXAMPLES / "model_parallel.py", "--steps", 2, "--width", 64, "--side", 32)
+    assert result.returncode == 0, result.stdout
+    losses = np.array(re.findall(r"loss (\S+) -> (\S+), and (\S+) -> (\S+)", result.stdout), float)
+    np.testing.assert_allclose(losses[:, :2], losses[:, 2:], atol=2e-4)
+    assert figures("optimizer state:", result.stdout)[0] <= 0.6
+    assert figures("activations:", result.stdout)[1] <= 0.6
+
+
 def test_the_tour_of_tensors_gets_its_sums_right():
     printed = output("tensors.py")
     assert "even entries: [ 6 20 18 40]" in printed

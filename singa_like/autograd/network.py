@@ -8,6 +8,7 @@ import numpy as np
 
 from singa_like.autograd.functions import where
 from singa_like.device.scope import current
+from singa_like.distributed.group import Group
 from singa_like.distributed.job import data_group
 from singa_like.distributed.transfers import Sum
 from singa_like.ir.types import FLOAT32, promote
@@ -40,11 +41,11 @@ def batch_norm(
     momentum: float = 0.9,
     eps: float = 1e-5,
     *,
-    synchronized: bool = False,
+    synchronized: bool | Sequence[Group] = False,
 ) -> Tensor:
     """In training mode, uses the batch's statistics and moves the running ones towards them.
 
-    If `synchronized`, the batch is that of all the ranks together.
+    If `synchronized`, the batch is that of all the ranks together, or of the given groups.
     """
     operands: list[Tensor] = [*promoted(x, scale, bias)]
     require_tensor(running_mean, running_var)
@@ -57,8 +58,15 @@ def batch_norm(
     statistics: list[Tensor] = []
     op, attrs = normalization.batch_norm, dict[str, Any](eps=eps)
     operands.append(weight)
-    if synchronized and data_group().size > 1:
-        op, attrs["adding"] = normalization.shared_batch_norm, Sum(data_group().engine(x.device))
+    groups = (
+        synchronized
+        if isinstance(synchronized, Sequence)
+        else [data_group()]
+        if synchronized
+        else []
+    )
+    if adding := tuple(Sum(group.engine(x.device)) for group in groups if group.size > 1):
+        op, attrs["adding"] = normalization.shared_batch_norm, adding
         operands.append(scalar(data_group().samples != 0, wide, x))
     y = apply(op, *operands, others=statistics, **attrs)
     mean, variance, *_ = statistics

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from singa_like.checkpoint import ranks, safetensors_file, singa_zip
+from singa_like.checkpoint import parts, ranks, safetensors_file, singa_zip
 from singa_like.checkpoint.contents import CheckpointError, Contents
 from singa_like.device import Device, get_default_device
 from singa_like.device.scope import current, scoped
@@ -27,10 +27,18 @@ def save(model: Layer, path: os.PathLike[str] | str, aux: Mapping[str, Any]) -> 
         _device_of(tensors)._random_state,
         aux,
     )
-    if spread := {name: each for name, each in optimizers.items() if isinstance(each, DistOpt)}:
-        ranks.write(Path(path), contents, spread, tensors)
+    spread = {name: each for name, each in optimizers.items() if isinstance(each, DistOpt)}
+
+    def write(whole: Contents) -> None:
+        if spread:
+            ranks.write(Path(path), whole, spread, tensors)
+        else:
+            safetensors_file.write(Path(path), whole)
+
+    if parts.is_shared(model, tensors):
+        parts.write_whole(contents, tensors, write)
     else:
-        safetensors_file.write(Path(path), contents)
+        write(contents)
 
 
 def read(path: os.PathLike[str] | str) -> Contents:
@@ -50,6 +58,11 @@ def restore(
     current.scope.flush()
     resumes = contents.random_state is not None and not weights_only
     tensors = tensors_of(model)
+    if parts.is_shared(model, tensors):
+        try:
+            contents = parts.own_view(contents, model, tensors)
+        except ValueError as error:
+            raise CheckpointError(path, [str(error)]) from None
     faults, restorations = list(_differences(tensors, contents.weights, exact=resumes)), []
     if any(name not in tensors for name in contents.weights) and has_unbuilt_layers(model):
         faults.append(

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from singa_like.ir.types import Array
+from singa_like.ops.collective import Piece
 from singa_like.ops.exchange import Finish
 
 V = TypeVar("V")
@@ -15,24 +16,18 @@ class RankError(RuntimeError):
     """The ranks do not agree on what they are doing."""
 
 
-class Parcel(NamedTuple):
-    """Elements of a block that go to another rank, or come from it."""
-
-    peer: int
-    start: int
-    size: int
-
-
 class Engine(Protocol):
     """Changes blocks of one device's memory in place, in the background and in the order asked."""
 
     rank: int
 
+    def __hash__(self) -> int: ...
+
     def add_up(self, block: Any, /) -> Finish: ...
 
     def broadcast(self, block: Any, root: int, /) -> Finish: ...
 
-    def route(self, block: Any, sent: Sequence[Parcel], received: Sequence[Parcel], /) -> Finish:
+    def route(self, block: Any, sent: Sequence[Piece], received: Sequence[Piece], /) -> Finish:
         """Only the ranks that are named take part."""
 
 
@@ -42,6 +37,8 @@ class Communicator:
     rank, size, local_rank = 0, 1, 0
     collectives = 0
     """How many transfers it has started that all the ranks take part in."""
+    imbalance = 0
+    """The pieces that it has sent, less those received. Over all the ranks, these cancel."""
     on_knock: Callable[[int, Any], None]
     """Gets a rank that waits for this one while this one waits for it, and its message."""
 
@@ -55,7 +52,7 @@ class Communicator:
     def broadcast(self, block: Array, root: int) -> Finish:
         return lambda: None
 
-    def route(self, block: Array, sent: Sequence[Parcel], received: Sequence[Parcel]) -> Finish:
+    def route(self, block: Array, sent: Sequence[Piece], received: Sequence[Piece]) -> Finish:
         return lambda: None
 
     def pool(self, make: Callable[[], Array], use: Callable[[Sequence[Array]], None]) -> Finish:
@@ -63,8 +60,11 @@ class Communicator:
         use([make()])
         return lambda: None
 
-    def all_say(self, message: V, *, knocks: bool = False) -> list[V]:
-        """Each rank's message. If it `knocks`, ranks that wait elsewhere get to hear of it."""
+    def all_say(self, message: V, *, knocks: bool = False, is_patient: bool = False) -> list[V]:
+        """Each rank's message. If it `knocks`, ranks that wait elsewhere get to hear of it.
+
+        If it `is_patient`, it counts on them to come, and ignores their own knocks.
+        """
         return [message]
 
     def from_root(self, value: V, root: int = 0) -> V:

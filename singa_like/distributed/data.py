@@ -90,10 +90,8 @@ def mean(value: Any, count: float | None = None) -> Any:
 
 
 def _bounds(count: int, group: Group) -> tuple[int, int]:
-    """The first ranks take one more each if `count` does not divide."""
-    each, extra = divmod(count, group.size)
-    start = group.rank * each + min(group.rank, extra)
-    return start, start + each + (group.rank < extra)
+    start, stop = group.bounds(count)[group.rank : group.rank + 2]
+    return start, stop
 
 
 def _weighed(order: Array, steps: Iterator[Share]) -> Iterator[Array]:

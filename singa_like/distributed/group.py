@@ -28,6 +28,7 @@ class _Message(NamedTuple):
     place: str
     value: Any
     collectives: int
+    imbalance: int
 
 
 class Group:
@@ -56,6 +57,10 @@ class Group:
         members = [rank for rank, each in enumerate(colors) if each == color]
         return Group(self.communicator.split(members))
 
+    def bounds(self, count: int) -> list[int]:
+        """Where each rank's even share of `count` things starts, and then `count`."""
+        return even_bounds(count, self.size)
+
     def engine(self, device: Device) -> Engine:
         if device.is_host:
             return self.communicator
@@ -78,6 +83,11 @@ class Group:
         if len({message.collectives for message in said}) > 1:
             counts = by_ranks(f"after {message.collectives}" for message in said)
             raise RankError(f"the ranks have made different numbers of exchanges: {counts}")
+        if sum(message.imbalance for message in said):
+            raise RankError(
+                "a rank has sent what no other has received. If that is a gradient, add the "
+                "result of each send to its rank's loss"
+            )
         return [message.value for message in said]
 
     def ask(self, favour: Favour, context: Any) -> None:
@@ -86,8 +96,8 @@ class Group:
 
     def _round(self, place: str, value: Any, context: Any = None) -> list[_Message] | None:
         """None if it was spent on favours."""
-        own = _Message(place, value, self.communicator.collectives)
-        said = self.communicator.all_say(own, knocks=True)
+        own = _Message(place, value, self.communicator.collectives, self.communicator.imbalance)
+        said = self.communicator.all_say(own, knocks=True, is_patient=isinstance(value, Favour))
         favours: dict[type[Favour], dict[int, Any]] = defaultdict(dict)
         for sender, message in enumerate(said):
             if isinstance(message.value, Favour):
@@ -103,6 +113,12 @@ class Group:
                 f"joined the exchange that rank {self.rank} waits in"
             )
         self._round("an exchange", None)
+
+
+def even_bounds(count: int, shares: int) -> list[int]:
+    """The first shares are the longer."""
+    each, extra = divmod(count, shares)
+    return [number * each + min(number, extra) for number in range(shares + 1)]
 
 
 def flush_exchanges() -> None:

@@ -7,8 +7,10 @@ each hold the whole model and a share of the data, unless `grid` has several sha
 import functools
 import operator
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from singa_like.device import Device
+from singa_like.device import Device, get_default_device
 from singa_like.distributed import failures
 from singa_like.distributed.communicator import Communicator, RankError
 from singa_like.distributed.group import Group, by_ranks
@@ -49,6 +51,11 @@ def model_group() -> Group:
     return layout().model
 
 
+def shares_models() -> bool:
+    """Asking does not join the job."""
+    return bool(layout.cache_info().currsize) and model_group().size > 1
+
+
 def rank() -> int:
     return job().rank
 
@@ -67,6 +74,22 @@ def barrier() -> None:
     job().meet("a barrier")
 
 
+def split(color: int) -> Group:
+    """The job's ranks that give the same `color`. All must call this."""
+    return job().split(color)
+
+
+@contextmanager
+def sharing_among(group: Group) -> Iterator[None]:
+    """For a part of the model that only some of its ranks hold."""
+    groups, before = layout(), model_group()
+    try:
+        groups.model = group
+        yield
+    finally:
+        groups.model = before
+
+
 def divide_world(ranks_per_job: int) -> None:
     """Each run of so many ranks becomes a job of its own."""
     groups = layout()
@@ -82,6 +105,11 @@ def grid(ranks_per_model: int) -> None:
     """
     groups = layout()
     _require_divisible(groups.job, ranks_per_model, "ranks_per_model")
+    _, draws = get_default_device()._random_state
+    if ranks_per_model > 1 and draws and not get_default_device()._is_seeded:
+        raise RuntimeError(
+            "grid must come before any weights are made, which would differ from rank to rank"
+        )
     replica, part = divmod(groups.job.rank, ranks_per_model)
     groups.model, groups.data = groups.job.split(replica), groups.job.split(part)
     Device.rank = groups.world.rank - part

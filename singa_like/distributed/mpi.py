@@ -21,9 +21,18 @@ from mpi4py.util import pkl5
 
 from singa_like.backends.cpu.threads import allowed_cores
 from singa_like.backends.quiet import quiet
-from singa_like.distributed.communicator import Communicator, Parcel, RankError, V
-from singa_like.distributed.knocks import COLLECTIVES, MEETINGS, Absence, Door, Progress
+from singa_like.distributed.communicator import Communicator, RankError, V
+from singa_like.distributed.knocks import (
+    COLLECTIVES,
+    MEETINGS,
+    RECEIVED,
+    SENT,
+    Door,
+    Needs,
+    Progress,
+)
 from singa_like.ir.types import Array, bfloat16, is_bfloat16
+from singa_like.ops.collective import Piece
 from singa_like.ops.exchange import Finish
 
 _SLOT_BYTES, _LENGTH_BYTES = 512, 8
@@ -61,29 +70,29 @@ class Mpi(Communicator):
     def broadcast(self, block: Array, root: int) -> Finish:
         return self._collective(block, lambda: self._data.Ibcast(block.view(np.uint8), root))
 
-    def route(self, block: Array, sent: Sequence[Parcel], received: Sequence[Parcel]) -> Finish:
-        def bytes_of(parcel: Parcel) -> Array:
-            return block[parcel.start : parcel.start + parcel.size].view(np.uint8)
+    def route(self, block: Array, sent: Sequence[Piece], received: Sequence[Piece]) -> Finish:
+        """There is at most one piece to each rank, and one from each."""
+        kinds = [(SENT, p.peer) for p in sent] + [(RECEIVED, p.peer) for p in received]
+        self.progress.update(kinds)
+        self.imbalance += len(sent) - len(received)
+        needs: Needs = {kind: self.progress[kind] for kind in kinds}
+
+        def bytes_of(piece: Piece) -> Array:
+            return block[piece.start : piece.start + piece.length].view(np.uint8)
 
         def transfer() -> None:
-            requests = [self._data.Isend(bytes_of(parcel), parcel.peer) for parcel in sent]
-            for parcel in received:
-                room, status = bytes_of(parcel), MPI.Status()
-                while not self._data.Iprobe(parcel.peer, status=status):
-                    _pause(is_eager=self._is_awaited)
-                if status.count != len(room):
-                    raise RankError(
-                        f"rank {parcel.peer} sends {status.count} bytes, where rank {self.rank} "
-                        f"expects {len(room)}"
-                    )
-                requests.append(self._data.Irecv(room, parcel.peer))
-            for request in requests:
-                self._complete(request)
+            requests = {(SENT, p.peer): self._data.Isend(bytes_of(p), p.peer) for p in sent}
+            rooms, status = {piece.peer: bytes_of(piece) for piece in received}, MPI.Status()
+            while needs:
+                _pause(is_eager=self._is_awaited)
+                for peer in list(rooms):
+                    if self._data.Iprobe(peer, status=status):
+                        self._require_size(status, room := rooms.pop(peer))
+                        requests[RECEIVED, peer] = self._data.Irecv(room, peer)
+                for kind in [kind for kind, request in requests.items() if request.Test()]:
+                    del needs[kind], requests[kind]
 
-        peers = {parcel.peer for parcel in (*sent, *received)}
-        self.progress.update(peers)
-        needed = {peer: self.progress[peer] for peer in peers}
-        return self._in_background(transfer, lambda r, there: there[self.rank] < needed.get(r, 0))
+        return self._in_background(transfer, needs)
 
     def pool(self, make: Callable[[], Array], use: Callable[[Sequence[Array]], None]) -> Finish:
         def transfer() -> None:
@@ -92,8 +101,8 @@ class Mpi(Communicator):
 
         return self._in_background(transfer, self._begin(COLLECTIVES))
 
-    def all_say(self, message: V, *, knocks: bool = False) -> list[V]:
-        is_absent = self._begin(MEETINGS)
+    def all_say(self, message: V, *, knocks: bool = False, is_patient: bool = False) -> list[V]:
+        needs = self._begin(MEETINGS)
 
         def complete(request: MPI.Request) -> None:
             start, turns = time.monotonic(), 0
@@ -102,8 +111,9 @@ class Mpi(Communicator):
                 _pause(is_eager=waited < _EAGER_SECONDS)
                 if knocks and waited > _SLOW_SECONDS * (turns + 1):
                     if not turns:
-                        self._door.knock(self, message)
-                    self._door.answer(self, is_absent)
+                        self._door.knock(self, needs, message)
+                    if not is_patient:
+                        self._door.answer(self, needs)
                     turns += 1
 
         # Most messages fit in a slot, and so need only one collective.
@@ -128,10 +138,16 @@ class Mpi(Communicator):
         pkl5.Request.waitall(requests)
         return received
 
-    def _begin(self, kind: str) -> Absence:
+    def _begin(self, kind: str) -> Needs:
         self.progress[kind] += 1
-        needed = self.progress[kind]
-        return lambda _, there: there[kind] < needed
+        return {kind: self.progress[kind]}
+
+    def _require_size(self, message: MPI.Status, room: Array) -> None:
+        if message.count != len(room):
+            raise RankError(
+                f"rank {message.source} sends {message.count} bytes, where rank {self.rank} "
+                f"expects {len(room)}"
+            )
 
     def _collective(self, block: Array, start: Callable[[], MPI.Request]) -> Finish:
         def transfer() -> None:
@@ -141,7 +157,7 @@ class Mpi(Communicator):
 
         return self._in_background(transfer, self._begin(COLLECTIVES))
 
-    def _in_background(self, transfer: Callable[[], None], is_absent: Absence) -> Finish:
+    def _in_background(self, transfer: Callable[[], None], needs: Needs) -> Finish:
         future = Future[None]()
         self._waiting.put((transfer, future))
 
@@ -149,8 +165,10 @@ class Mpi(Communicator):
             self._is_awaited = True
             try:
                 while wait([future], _SLOW_SECONDS).not_done:
+                    if self._is_awaited:
+                        self._door.knock(self, needs)
                     self._is_awaited = False
-                    self._door.answer(self, is_absent)
+                    self._door.answer(self, needs)
             finally:
                 self._is_awaited = False
             future.result()

@@ -48,7 +48,7 @@ class Step:
         }
         # Backward's own exchanges must all come first, on every rank.
         self._may_send_early = not any(
-            type(entry) is Custom or entry.pullback.origin.op.has_effects for entry in entries
+            type(entry) is Custom or entry.pullback.call.op.has_effects for entry in entries
         )
         require(self._reached.values())
         samples, altered = data_group().samples, [*filter(_was_altered, self._reached.values())]

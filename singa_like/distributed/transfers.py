@@ -1,5 +1,6 @@
 """Dense collectives on Tensors."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -8,6 +9,7 @@ from singa_like.backends.cpu.plan import empty
 from singa_like.distributed.communicator import Engine
 from singa_like.distributed.group import Group, flush_exchanges
 from singa_like.ir.types import Shape
+from singa_like.ops.collective import Piece, Post
 from singa_like.ops.exchange import Finish, Packing, Transfer, exchange
 from singa_like.tensor import Tensor
 from singa_like.tensor.base import apply
@@ -33,6 +35,22 @@ class Broadcast:
     def start(self, block: Any) -> Finish:
         Group.bytes_sent += block.size * block.dtype.itemsize * (self.root == self.engine.rank)
         return self.engine.broadcast(block, self.root)
+
+
+@dataclass(frozen=True)
+class Delivery:
+    engine: Engine
+    sent: tuple[Piece, ...]
+    received: tuple[Piece, ...]
+
+    def start(self, block: Any) -> Finish:
+        Group.bytes_sent += sum(piece.length for piece in self.sent) * block.dtype.itemsize
+        return self.engine.route(block, self.sent, self.received)
+
+
+@functools.cache
+def post(engine: Engine) -> Post:
+    return Post(engine.rank, functools.partial(Delivery, engine))
 
 
 def start(transfer: Transfer, tensors: Sequence[Tensor], orders: Sequence[Shape]) -> Arrival:

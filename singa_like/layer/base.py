@@ -34,6 +34,8 @@ class Layer:
     weight_names: ClassVar[Sequence[str]] = ()
     """Attributes that `initialize` makes, but that keep any value assigned before it."""
 
+    _elsewhere: Sequence[str] = ()
+    """The prefixes of its members that only other ranks hold."""
     _mode: bool | None = None
     _is_initialized = False
     _roots: Sequence[weakref.ref[Layer]] = ()

@@ -9,7 +9,12 @@ from singa_like.layer.sizes import in_order, positive, require_axes
 from singa_like.tensor import Tensor
 
 
-class Linear(Layer):
+class _Matrix(Layer):
+    def _normal(self, shape: tuple[int, ...], like: Tensor | None, spread: float) -> Tensor:
+        return parameter(shape, like).gaussian(0, spread)
+
+
+class Linear(_Matrix):
     """`Linear(out)` or `Linear(in, out)`, over the last axis. `W` is (in, out)."""
 
     weight_names = ("W", "b")
@@ -31,8 +36,8 @@ class Linear(Layer):
 
     def _build(self, inputs: int, like: Tensor | None = None) -> None:
         spread = math.sqrt(2 / (inputs + self.out_features))
-        self.W = parameter((inputs, self.out_features), like).gaussian(0, spread)
-        self.b = parameter((self.out_features,), like) if self.bias else None
+        self.W = self._normal((inputs, self.out_features), like, spread)
+        self.b = parameter(self.W.shape[1:], like) if self.bias else None
 
     def forward(self, x: Tensor) -> Tensor:
         return autograd.linear(x, self.W, self.b)
@@ -65,7 +70,7 @@ class Gemm(Layer):
         return autograd.gemm(x, self.W, self.b, self.alpha, self.beta, *self.transposes)
 
 
-class Embedding(Layer):
+class Embedding(_Matrix):
     """Looks integers up in `W`, which is (input_dim, output_dim) and standard normal at first."""
 
     weight_names = ("W",)
@@ -75,7 +80,7 @@ class Embedding(Layer):
         self._build_now(self._build, positive("Embedding", (input_dim, output_dim)))
 
     def _build(self, shape: tuple[int, ...], like: Tensor | None = None) -> None:
-        self.W = parameter(shape, like).gaussian(0, 1)
+        self.W = self._normal(shape, like, 1)
 
     def forward(self, x: Tensor) -> Tensor:
         return autograd.embedding(x, self.W)
@@ -98,9 +103,10 @@ class MultiHeadAttention(Layer):
         width = require_axes("MultiHeadAttention", x, 3, exactly=True).shape[-1]
         if width % self.heads:
             raise ValueError(f"MultiHeadAttention: {self.heads} heads do not divide width {width}")
-        self.query, self.key, self.value, self.out = (
-            Linear(width, bias=self.bias) for _ in range(4)
-        )
+        self.query, self.key, self.value, self.out = self._projections(width)
+
+    def _projections(self, width: int) -> list[Linear]:
+        return [Linear(width, bias=self.bias) for _ in range(4)]
 
     def forward(
         self, x: Tensor, context: Tensor | None = None, mask: Tensor | None = None
@@ -113,4 +119,8 @@ class MultiHeadAttention(Layer):
 
     def _by_head(self, x: Tensor) -> Tensor:
         batch, steps, width = require_axes("MultiHeadAttention", x, 3, exactly=True).shape
-        return x.reshape((batch, steps, self.heads, width // self.heads)).transpose((0, 2, 1, 3))
+        heads = self._heads_here()
+        return x.reshape((batch, steps, heads, width // heads)).transpose((0, 2, 1, 3))
+
+    def _heads_here(self) -> int:
+        return self.heads

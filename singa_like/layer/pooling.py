@@ -33,8 +33,11 @@ class _Pooling(Layer):
             pooled = self.forward(x.reshape((batch, channels * rows, width)))
             return pooled.reshape((batch, channels, rows, pooled.shape[-1]))
         require_axes(name, x, 2 + self.rank, exactly=True)
+        return self._pool(x, self.padding, self.pad_mode, self.ceil_mode)
+
+    def _pool(self, x: Tensor, padding: Sizes, pad_mode: str, ceil_mode: bool) -> Tensor:
         pool = autograd.max_pool if self.is_max else autograd.avg_pool
-        return pool(x, self.kernel_size, self.stride, self.padding, self.pad_mode, self.ceil_mode)
+        return pool(x, self.kernel_size, self.stride, padding, pad_mode, ceil_mode)
 
 
 class Pooling2d(_Pooling):

@@ -60,7 +60,7 @@ def expand_all(graph: Graph, rule: Callable[[Node], Graph | None] = decompose) -
             parts = rule(node)
             expansions[key] = parts and parts.rewrite(expanded)
         parts = expansions[key]
-        return parts(*node.args) if parts else node
+        return parts.with_effects(*node.args) if parts else node
 
     return graph.rewrite(expanded)
 

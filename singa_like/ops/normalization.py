@@ -171,7 +171,9 @@ class SharedBatchNorm(BatchNorm):
 
     has_effects = True
 
-    def expand(self, x: Node, *others: Node, eps: float, adding: Transfer) -> tuple[Node, ...]:  # type: ignore[override]
+    def expand(  # type: ignore[override]
+        self, x: Node, *others: Node, eps: float, adding: Sequence[Transfer]
+    ) -> tuple[Node, ...]:
         *weights, momentum, presence = others
         _check_channels(x, *weights)
         if x.size == 0:
@@ -185,7 +187,14 @@ class SharedBatchNorm(BatchNorm):
         return (*self._normalised(x, *weights, momentum, centre, variance, eps=eps), count)
 
     def gradient(  # type: ignore[override]
-        self, dy: Node, y: Node, x: Node, scale: Node, *others: Node, eps: float, adding: Transfer
+        self,
+        dy: Node,
+        y: Node,
+        x: Node,
+        scale: Node,
+        *others: Node,
+        eps: float,
+        adding: Sequence[Transfer],
     ) -> Gradients:
         share = to(to(others[-1], FLOAT64) / y.result(5), x.dtype)
         return self._gradients(
@@ -214,8 +223,11 @@ shared_batch_norm = SharedBatchNorm("shared_batch_norm")
 fixed_batch_norm = FixedBatchNorm("fixed_batch_norm")
 
 
-def _over_ranks(adding: Transfer, *vectors: Node) -> Sequence[Node]:
-    return exchange(*vectors, transfer=adding, orders=((0,),) * len(vectors)).results()
+def _over_ranks(adding: Sequence[Transfer], *vectors: Node) -> Sequence[Node]:
+    """A transfer for each axis of the grid of ranks."""
+    for transfer in adding:
+        vectors = exchange(*vectors, transfer=transfer, orders=((0,),) * len(vectors)).results()
+    return vectors
 
 
 def _standardised(x: Node, axes: Shape, eps: float) -> tuple[Node, Node, Node]:

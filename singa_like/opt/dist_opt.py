@@ -13,7 +13,7 @@ from singa_like import autograd
 from singa_like.device.scope import scoped
 from singa_like.distributed.communicator import Communicator
 from singa_like.distributed.group import Group, flush_exchanges
-from singa_like.distributed.job import data_group, local_rank
+from singa_like.distributed.job import data_group, local_rank, shares_models
 from singa_like.distributed.replicas import keep_own, mask_of, replicas, settle
 from singa_like.distributed.sparse import start_sparse
 from singa_like.distributed.step import Send, Step, changed_statistics, chunks
@@ -258,6 +258,9 @@ class DistOpt(Collectives):
 
 
 def _require_exchange(opt: Optimizer, kind: str) -> None:
+    # The others work chunk by chunk, and would set a weight's copies within a model apart.
+    if shares_models() and kind not in ("plain", "half"):
+        raise ValueError(f"DistOpt: ranks that share a model cannot make {kind} updates")
     if kind not in opt._exchanges:
         raise ValueError(
             f"DistOpt: {type(opt).__name__} cannot make {kind} updates, only "

@@ -12,14 +12,16 @@ import numpy as np
 from singa_like import autograd
 from singa_like.device.scope import current, scoped
 from singa_like.device.signature import known, remember
+from singa_like.distributed.job import model_group, shares_models
 from singa_like.distributed.step import Send, Step
+from singa_like.distributed.transfers import Sum
 from singa_like.ir.graph import Node
 from singa_like.ir.types import FLOAT64
 from singa_like.opt.hyperparameters import Hyperparameter
 from singa_like.opt.schedules import Setting, value_at
 from singa_like.opt.snapshots import restoration, snapshot
 from singa_like.opt.state import States
-from singa_like.opt.update import REMAINDER, Group, Member, trace_update
+from singa_like.opt.update import REMAINDER, Group, Member, Sharing, trace_update
 from singa_like.tensor import Tensor
 from singa_like.tensor.promotion import require_tensor
 
@@ -257,7 +259,13 @@ class Optimizer:
             targets += [state.slot(name, parameter) for name in groups[number].slots]
         if not targets:
             return
-        form = (self.rule, tuple(groups), tuple(members), table[0] > 0)
+        form = (
+            self.rule,
+            tuple(groups),
+            tuple(members),
+            table[0] > 0,
+            _sharing(pairs) if table[0] else None,
+        )
         values = [
             np.array(table, FLOAT64),
             *[g._value for _, g in pairs],
@@ -273,6 +281,14 @@ class Optimizer:
         except KeyboardInterrupt as interrupt:
             recording.abandon(interrupt)
             raise
+
+
+def _sharing(pairs: Sequence[tuple[Tensor, Tensor]]) -> Sharing | None:
+    if not shares_models():
+        return None
+    group = model_group()
+    copies = tuple(p._part.copies if p._part else group.size for p, _ in pairs)
+    return Sharing(Sum(group.engine(pairs[0][0].device)), copies)
 
 
 def nothing_to_update(optimizer: object, params: Parameters | None) -> RuntimeError:

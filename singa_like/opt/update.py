@@ -7,7 +7,9 @@ from typing import NamedTuple, TypeAlias
 from singa_like.device.signature import Signature
 from singa_like.ir.graph import Graph, Node, placeholder
 from singa_like.ir.types import FLOAT32, FLOAT64, TensorType, promote
+from singa_like.ops.collective import all_reduce
 from singa_like.ops.elementwise import add, equal, sqrt, square, to, where
+from singa_like.ops.exchange import Transfer
 from singa_like.ops.movement import reshape, section
 from singa_like.ops.reduction import sum_
 
@@ -26,11 +28,20 @@ class Group(NamedTuple):
     slots: Sequence[str]
 
 
+class Sharing(NamedTuple):
+    """Of a model that several ranks share, whose gradients' norm is taken over them all."""
+
+    adding: Transfer
+    copies: tuple[int, ...]
+    """How many ranks have each gradient."""
+
+
 def trace_update(
     rule: Rule,
     groups: Sequence[Group],
     members: Sequence[Member],
     clips: bool,
+    sharing: Sharing | None,
 ) -> Signature:
     """16-bit parameters are updated in float32.
 
@@ -41,7 +52,7 @@ def trace_update(
     table = placeholder(TensorType((len(names),), FLOAT64))
     entries = {key: reshape(section(table, 0, n, 1), shape=()) for n, key in enumerate(names)}
     gradients = [placeholder(of) for _, of, _ in members]
-    share = _clipping_share(gradients, entries[names[0]]) if clips else None
+    share = _clipping_share(gradients, entries[names[0]], sharing) if clips else None
     inputs, outputs = [], []
     for (of, _, group), gradient in zip(members, gradients, strict=True):
         if group is None:
@@ -70,8 +81,11 @@ def _unrounded(p: Node, remainder: Node) -> Node:
     return where(equal(to(whole, p.dtype), p), whole, rounded)
 
 
-def _clipping_share(gradients: Sequence[Node], limit: Node) -> Node:
+def _clipping_share(gradients: Sequence[Node], limit: Node, sharing: Sharing | None) -> Node:
     """What the gradients must be multiplied by for their joint norm to be at most `limit`."""
     squares = [sum_(square(to(g, FLOAT64)), axes=tuple(range(g.ndim))) for g in gradients]
-    norm = sqrt(functools.reduce(add, [reshape(each, shape=()) for each in squares]))
+    if sharing:
+        squares = [each / copies for each, copies in zip(squares, sharing.copies, strict=True)]
+    total = functools.reduce(add, [reshape(each, shape=()) for each in squares])
+    norm = sqrt(all_reduce(total, adding=sharing.adding, replicated=True) if sharing else total)
     return where(norm > limit, limit / norm, 1)

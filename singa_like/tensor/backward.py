@@ -124,9 +124,13 @@ class _Tape:
         result = self.links[0][0].operands[0]
         seed = placeholder(result) if seeded else full(1, result.shape, result.dtype)
 
+        effects: list[Node] = []
+
         def trace(signature: Signature, args: Sequence[Node]) -> Sequence[Node]:
-            return signature.node(args).results()
+            node = signature.node(args)
+            effects.extend([node] * node.op.has_effects)
+            return node.results()
 
         outputs = self.propagate(seed, iter(saved), trace)
         inputs = [node for nodes in saved for node in nodes] + [seed] * seeded
-        return remember(key, Signature.of_graph("backward", Graph(inputs, outputs)))
+        return remember(key, Signature.of_graph("backward", Graph(inputs, outputs, (), effects)))

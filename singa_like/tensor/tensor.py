@@ -55,6 +55,8 @@ class Tensor(RowArithmetic, Reductions, Readable):
     _is_transpose = False
     _replica: Any = None
     """What ties a weight to its copies on other ranks."""
+    _part: Any = None
+    """Which part of a weight this is, unless all the ranks of its model have the whole."""
 
     def __init__(
         self,

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from singa_like.data import Batch, Loader
-from singa_like.distributed.job import job, world
+from singa_like.distributed.job import job, model_group, world
 from singa_like.module import Module
 from singa_like.tensor import Tensor
 from singa_like.train.calling import Caller, Loss
@@ -128,7 +128,9 @@ class Run:
         """All the ranks must ask."""
         own = {"history": self.history, "step": self.step, "tally": self.tally.get_states()}
         callbacks = {name: each.get_states() for name, each in self._named_callbacks().items()}
-        return {**own, "loader": self.loader.get_states(), "callbacks": callbacks}
+        # They may hold weights, of which each of a model's ranks has its own part.
+        own["callbacks"] = model_group().meet("the callbacks' states", callbacks)
+        return {**own, "loader": self.loader.get_states()}
 
     def set_states(self, states: Mapping[str, Any]) -> None:
         self.loader.set_states(states["loader"])
@@ -136,8 +138,9 @@ class Run:
         self.tally.set_states(states["tally"])
 
     def set_callback_states(self, states: Mapping[str, Any]) -> None:
-        for name, callback in self._named_callbacks().items():
-            if (own := states["callbacks"].get(name)) is not None:
+        saved, group = states["callbacks"], model_group()
+        for name, callback in self._named_callbacks().items() if len(saved) == group.size else ():
+            if (own := saved[group.rank].get(name)) is not None:
                 callback.set_states(own, self)
 
     def _named_callbacks(self) -> dict[str, Callback]:

@@ -394,6 +394,12 @@ def exits_before_an_exchange(_):
     _train_until(sys.exit, layer.SyncBatchNorm())
 
 
+def both_receive(_):
+    if RANK:
+        print("failing at", time.time(), flush=True)
+    distributed.receive(2, 1 - RANK)
+
+
 def is_killed(_):
     _train_until(lambda: os.kill(os.getpid(), signal.SIGKILL))
 

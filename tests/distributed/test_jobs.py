@@ -42,6 +42,7 @@ def test_each_scenario_passes_on_its_number_of_ranks(tmp_path):
         ("raises", r"(?s)Rank 1 failed.*KeyError: 'the cause'"),
         ("exits", "at a training step on rank 0; at its exit on rank 1"),
         ("exits_before_an_exchange", "rank 1 is at its exit"),
+        ("both_receive", "wait for each other in different exchanges"),
         ("is_killed", "signal 9"),
     ],
 )
@@ -50,6 +51,12 @@ def test_a_rank_that_fails_ends_the_job(tmp_path, scenario, shown):
     assert result.returncode != 0
     assert re.search(shown, result.stdout), result.stdout
     assert time.time() - float(re.search(r"failing at (\S+)", result.stdout)[1]) < 30
+
+
+@pytest.mark.parametrize(("ranks", "per_model"), [(2, 2), (4, 4), (4, 2)])
+def test_ranks_that_share_a_model_match_one_process(tmp_path, ranks, per_model):
+    result = mpirun(ranks, "-m", "tests.distributed.sharing", tmp_path, per_model)
+    assert result.returncode == 0, result.stdout
 
 
 def test_a_launcher_from_another_mpi_is_refused():

@@ -1,16 +1,13 @@
 """Collectives between GPUs. They go on a stream of their own, so that kernels overlap them."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 from cupy.cuda import nccl, runtime
 
 from singa_like.backends.cuda.array import Span
 from singa_like.backends.cuda.gpu import Gpu
+from singa_like.ops.collective import Piece
 from singa_like.ops.exchange import Finish
-
-Parcels: TypeAlias = Sequence[tuple[int, int, int]]
-"""For each, another rank, and a start and a size in the block."""
 
 
 def new_id() -> bytes:
@@ -40,13 +37,13 @@ class Nccl:
             lambda: self._ranks.broadcast(at, at, nbytes, nccl.NCCL_UINT8, root, self._stream),
         )
 
-    def route(self, block: Span, sent: Parcels, received: Parcels) -> Finish:
+    def route(self, block: Span, sent: Sequence[Piece], received: Sequence[Piece]) -> Finish:
         item = block.dtype.itemsize
 
         def enqueue() -> None:
             nccl.groupStart()
-            for call, parcels in ((self._ranks.send, sent), (self._ranks.recv, received)):
-                for peer, start, size in parcels:
+            for call, pieces in ((self._ranks.send, sent), (self._ranks.recv, received)):
+                for peer, start, size in pieces:
                     at = block.address + start * item
                     call(at, size * item, nccl.NCCL_UINT8, peer, self._stream)
             nccl.groupEnd()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 from singa_like import autograd
 from singa_like.device.scope import current, scoped
 from singa_like.distributed.group import Group
-from singa_like.distributed.job import data_group
+from singa_like.distributed.job import data_group, shares_models
 from singa_like.distributed.step import Send, Step
 from singa_like.ir.types import FLOAT32, promote
 from singa_like.opt.hyperparameters import Count, Hyperparameter
@@ -122,6 +122,8 @@ class KFAC(SGD):
         ranks: Group | None,
     ) -> None:
         """`backward` gives the gradients of the parameters, and of the probes that it is given."""
+        if shares_models():
+            raise ValueError("KFAC cannot train a model that several ranks share")
         common, blocks = self._settings({}), merged(use.block for use in uses)
         tasks = [self._task(b, common) for b in (of_all_ranks(blocks) if ranks else blocks)]
         probes = {task.block.weight: task.probes for task in tasks if task.probes}
