@@ -7,7 +7,7 @@ FORMATTED := $(C_FILES) $(wildcard examples/*.cpp native/cuda/*.cuh tests/cuda/s
 CLANG_FORMAT := $(BIN)/clang-format --style=file:tools/code-format/clang-format.yaml
 PYTHON_HEADERS = $(shell $(BIN)/python -c "import sysconfig; print(sysconfig.get_path('include'))")
 
-.PHONY: demo test lint format bench zoo gpu-check test-simulated sanitize check-install clean
+.PHONY: demo test lint format docs bench zoo gpu-check test-simulated stress sanitize check-install clean
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/mnist.py
@@ -17,6 +17,11 @@ test: $(VENV)/has-dev
 
 test-simulated: $(VENV)/has-dev
 	$(BIN)/python -m pytest -n auto --simulate-gpu -m gpu
+
+# One test at a time, since they measure memory and time. The largest needs 7 GB.
+stress: $(VENV)/has-dev
+	$(BIN)/python -m pytest tests/stress
+	SINGA_LIKE_TEST_EFFORT=25 $(BIN)/python -m pytest tests/test_random_programs.py -m "not gpu"
 
 # Builds an exported library and a driver of many threads with each set of sanitizers.
 sanitize: $(VENV)/has-dev
@@ -48,6 +53,10 @@ format: $(VENV)/has-dev
 	$(BIN)/ruff check --select I --fix --quiet
 	$(BIN)/ruff format
 	$(CLANG_FORMAT) -i $(FORMATTED)
+
+# Fails on a broken link. The tests run the code samples.
+docs: $(VENV)/has-docs
+	$(BIN)/mkdocs build --strict --config-file tools/docs/mkdocs.yaml
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

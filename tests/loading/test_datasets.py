@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from singa_like import data, tensor
-from tests.support import ROOT, assert_same, assert_same_states, normal
+from tests.support import assert_same, assert_same_states, normal
 
 pytestmark = pytest.mark.one_device
 
@@ -121,10 +121,3 @@ def test_mapping_never_reaches_the_source_or_what_the_function_keeps():
 def test_mistakes_are_explained(make, error, message):
     with pytest.raises(error, match=message):
         make(data.from_arrays(X, Y))
-
-
-def test_the_manual_names_everything_and_its_samples_run(tmp_path, monkeypatch):
-    manual = (ROOT / "docs/data.md").read_text("utf-8")
-    assert [name for name in data.__all__ if f"`{name}" not in manual] == []
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(block.partition("```")[0] for block in manual.split("```python")[1:]), {})
