@@ -95,6 +95,25 @@ def test_a_model_may_read_values_and_use_weights_that_it_does_not_hold():
     assert (found.rows[0].outputs, found.parameters, found.flops) == ([(2, 7)], 21, 84)
 
 
+def test_what_initialize_sets_and_what_a_cache_holds_keep_their_values():
+    cache = {}
+
+    class Centred(module.Module):
+        def __init__(self):
+            self.dense = layer.Linear(2, 2)
+
+        def initialize(self, x):
+            self.dense.b.copy_data(x.sum(0))
+
+        def forward(self, x):
+            return self.dense(x) * cache.setdefault("scale", tensor.ones((2,)) * 3)
+
+    model = Centred()
+    insight.summary(layer.Sequential(layer.ReLU(), model), tensor.ones((4, 2)))
+    assert_same(model.dense.b, np.float32([4, 4]))
+    assert_same(cache["scale"], np.float32([3, 3]))
+
+
 def test_an_onnx_model_is_counted_every_time():
     x = randn(2, 3)
     model = sonnx.SONNXModel(sonnx.export(layer.Linear(5), [x]))

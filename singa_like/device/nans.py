@@ -92,7 +92,11 @@ def _whereabouts(site: Site | None) -> str:
     if site is None:
         return f"at or before {user_line()}. It was recorded before NaNs were checked for"
     root, inner = (site.layers[0](), site.layers[-1]()) if site.layers else (None, None)
-    names = [name for name, layer in root._layers() if layer is inner and name] if root else []
+    names = (
+        [name for name, layer in root._layers() if layer is inner and name]
+        if root is not None
+        else []
+    )
     place = {
         "forward": "at",
         "backward": "in the backward pass of",

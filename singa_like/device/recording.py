@@ -124,6 +124,10 @@ class Recording:
     def has_effects(self) -> bool:
         return bool(self._place.effects)
 
+    @property
+    def has_held_results(self) -> bool:
+        return any(ref() is not None for ref in self._results)
+
     def record(self, signature: Signature, values: Sequence[Value]) -> list[Pending] | None:
         """None if this has been flushed: by another thread, or because it is full."""
         numbers, count = self._input_numbers, len(self._arrays)

@@ -29,10 +29,10 @@ def chrome_trace(path: os.PathLike[str] | str) -> Iterator[None]:
             current.scope.flush()
         finally:
             del timelines[file]
-            json.dump({"traceEvents": events, "displayTimeUnit": "ms"}, file)
+            json.dump({"traceEvents": events.copy(), "displayTimeUnit": "ms"}, file)
 
 
-def note(category: str, name: str, start: float, end: float | None = None, **details: Any) -> None:
+def note(category: str, name: str, start: int, end: int | None = None, **details: Any) -> None:
     """Something that lasted from `start` until `end` or now, by `time.perf_counter_ns`."""
     length = (end or time.perf_counter_ns()) - start
     event = {"ph": "X", "cat": category, "name": name, "ts": start / 1e3, "dur": length / 1e3}
@@ -42,10 +42,10 @@ def note(category: str, name: str, start: float, end: float | None = None, **det
         )
 
 
-def note_run(device: str, plan: Plan, start: float, nanoseconds: Array, threads: int) -> None:
+def note_run(device: str, plan: Plan, start: int, nanoseconds: Array, threads: int) -> None:
     """The runner times each kernel but notes no starts, so they are laid end to end."""
     note("run", f"run on {device}", start, kernels=len(plan.kernels), arena_bytes=plan.arena_bytes)
     for kernel in kernel_times(plan, nanoseconds, threads):
-        end = start + kernel.nanoseconds
+        end = start + int(kernel.nanoseconds)
         note("kernel", kernel.name, start, end, flops=kernel.flops, bytes=kernel.memory_bytes)
         start = end

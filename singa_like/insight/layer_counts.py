@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from singa_like.device import Device
-from singa_like.device.recording import Value
+from singa_like.device.recording import Pending, Value
 from singa_like.device.scope import current
 from singa_like.device.signature import Signature
 from singa_like.insight.flops import product_flops
@@ -71,12 +71,15 @@ class _Counter(Rehearsal):
 
         def forward(*inputs: Any, **options: Any) -> Any:
             self.leaving(layer)
+            if not was_built:
+                self._keep_weights(layer)
             self.snapshot.add(layer)
             self._calls[layer] += 1
             result = layer.forward(*inputs, **options)
             self._outputs.setdefault(layer, [y.shape for y in tensors_in(result)])
             return result
 
+        was_built = layer._is_initialized
         self._own_forwards[layer] = vars(layer).get("forward")
         vars(layer)["forward"] = forward
 
@@ -85,6 +88,16 @@ class _Counter(Rehearsal):
             del vars(layer)["forward"]
             if own := self._own_forwards.pop(layer):
                 vars(layer)["forward"] = own
+
+    def _keep_weights(self, layer: Layer) -> None:
+        """Its `initialize` may also have set those of its parts, and perhaps from its input."""
+        built = [part for _, part in layer._layers() if part._is_initialized]
+        values = [x._value for part in built for x in tensors_in(vars(part))]
+        if any(isinstance(value, Pending) and value.recording for value in values):
+            current.scope.flush()
+        self.snapshot.start_over()
+        for part in built:
+            self.snapshot.add(part)
 
     def after_op(
         self, device: Device, op: Signature, operands: Sequence[Value], results: Sequence[Value]

@@ -16,7 +16,7 @@ from singa_like.tensor.history import keeping_origins
 
 
 class Rehearsal(Watcher):
-    """A flush really runs, as the model may read a value. What is left at the end never does."""
+    """A flush really runs, as the model may read a value. Other ops are dropped at the end."""
 
     def __init__(self) -> None:
         self.snapshot = Snapshot()
@@ -33,6 +33,11 @@ class Rehearsal(Watcher):
             draws = {device: device._random_state for device in _devices(inputs)}
             try:
                 yield
+                self.snapshot.restore()
+                # What is still held is outside the model, as in a cache, and needs its value.
+                for recording in list(recordings.values()):
+                    if recording.has_held_results:
+                        recording.flush()
             finally:
                 for recording in list(recordings.values()):
                     recording.abandon(RuntimeError("the step was only rehearsed"))

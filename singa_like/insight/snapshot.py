@@ -30,6 +30,10 @@ class Snapshot:
                 self._seen[id(item)] = item
                 unvisited += self._keep(item)
 
+    def start_over(self) -> None:
+        """What is added again from now on is restored to its later state."""
+        self._seen = {}
+
     def restore(self) -> None:
         for container, contents in self._contents:
             container.clear()

@@ -21,6 +21,8 @@ _ALIGNMENTS: tuple[Any, ...] = ("left", "left", "left", "right", "right")
 
 def summary(model: Layer, *inputs: Any, depth: int | None = None, **options: Any) -> "Summary":
     """The layers of `model`, down to `depth`, for a forward pass on `inputs` in evaluation mode."""
+    if depth is not None and depth < 0:
+        raise ValueError(f"summary: depth must be at least 0, not {depth}")
     rows, parameters = count_layers(model, inputs, options)
     return Summary([row for row in rows if depth is None or row.depth <= depth], parameters)
 

@@ -13,7 +13,8 @@ function filled(element, attributes, children) {
   return element;
 }
 
-const html = (tag, attributes, ...children) => filled(document.createElement(tag), attributes, children);
+const html = (tag, attributes, ...children) =>
+  filled(document.createElement(tag), attributes, children);
 const svg = (tag, attributes, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
@@ -32,12 +33,12 @@ const pressable = (action) => ({
 });
 
 const digits = (value) => (value >= 100 ? value.toFixed(0) : value.toFixed(value >= 10 ? 1 : 2));
-const percent = (share) => `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
+const percent = (share) => `${(100 * share).toFixed(share < 0.0995 ? 1 : 0)}%`;
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 function scaled(value, units) {
   const power = Math.max(0, Math.min(Math.floor(Math.log10(value) / 3), units.length - 1));
-  return `${power ? digits(value / 1000 ** power) : Math.round(value)} ${units[power]}`;
+  return `${power ? digits(value / 1000 ** power) : Math.round(value)}\u00a0${units[power]}`;
 }
 
 const duration = (nanoseconds) => scaled(nanoseconds, ["ns", "µs", "ms", "s"]);

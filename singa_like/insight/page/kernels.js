@@ -3,8 +3,14 @@
 const VIEWS = ["Slowest first", "By layer", "In order"];
 const FIRST_ROWS = 12;
 const COLUMNS = [
-  ["Kernel", "25%"], ["Layer", "16%"], ["Source", "auto"], ["Time", "68px"], ["Of the step", "98px"],
-  ["GFLOP/s", "68px"], ["GB/s", "52px"], ["Of the roof", "100px"],
+  "Kernel",
+  "Layer",
+  "Source",
+  "Time",
+  "Of the step",
+  "GFLOP/s",
+  "GB/s",
+  "Of the roof",
 ];
 const table = { view: VIEWS[0], showsAll: false, open: new Set() };
 const timeOf = (entry) => total(entry.items ?? [entry], (kernel) => kernel.nanoseconds);
@@ -32,14 +38,39 @@ function details(kernel) {
   for (const operation of [...kernel.operations].sort((a, b) => a - b).map((n) => operations[n])) {
     bySite.set(operation.site, [...(bySite.get(operation.site) ?? []), operation]);
   }
+  // A layer's name says which call it is. Without one, the calling lines have to.
   const sources = [...bySite].map(([site, found]) => [
-    html("div", {}, dot(site.phase), tally(found.map(({ name }) => name)), " ", faint(found.at(-1).type, " ", site.layer)),
-    html("div", {}, site.lines.slice(0, 4).map((line, depth) =>
-      html("div", { class: depth ? "faint" : "" }, faint(depth ? "from " : "", place(line), " "), html("code", {}, line.text)))),
+    html(
+      "div",
+      {},
+      dot(site.phase),
+      tally(found.map(({ name }) => name)),
+      " ",
+      faint(found.at(-1).type, " ", site.layer),
+    ),
+    html(
+      "div",
+      {},
+      site.lines
+        .slice(0, site.layer ? 1 : 3)
+        .map((line, depth) =>
+          html(
+            "div",
+            { class: depth ? "faint" : "" },
+            faint(depth ? "from " : "", place(line), " "),
+            html("code", {}, line.text),
+          ),
+        ),
+    ),
   ]);
   const stages = kernel.stages.map((stage) => `${stage.name} ${duration(stage.nanoseconds)}`);
   const notes = `Its roof is ${kernel.bound}. It moves ${size(kernel.bytes)}. Stages: ${stages.join(", ")}.`;
-  const cell = html("td", { colspan: COLUMNS.length }, html("div", { class: "source" }, sources), faint(notes));
+  const cell = html(
+    "td",
+    { colspan: COLUMNS.length },
+    html("div", { class: "source" }, sources),
+    faint(notes),
+  );
   return html("tr", { class: "details" }, cell);
 }
 
@@ -55,9 +86,20 @@ function tableRow(entry, depth, longest, isOpen) {
     return html("tr", { class: "group", ...folding }, first, measures(entry.items, longest));
   }
   const { site } = entry;
-  const source = site.lines.slice(0, 1).map((line) => [faint(place(line), " "), html("code", {}, line.text)]);
-  const row = html("tr", { id: `kernel-${entry.number}`, class: site.phase, ...folding },
-    html("td", { ...indent, title: entry.name }, fold(isOpen), dot(site.phase), faint(`#${entry.number} `), entry.name),
+  const source = site.lines
+    .slice(0, 1)
+    .map((line) => [faint(place(line), " "), html("code", {}, line.text)]);
+  const row = html(
+    "tr",
+    { id: `kernel-${entry.number}`, class: site.phase, ...folding },
+    html(
+      "td",
+      { ...indent, title: entry.name },
+      fold(isOpen),
+      dot(site.phase),
+      faint(`#${entry.number} `),
+      entry.name,
+    ),
     html("td", { title: site.layer || site.path.join(" › ") }, where(site)),
     html("td", {}, source),
     measures([entry], longest),
@@ -84,22 +126,42 @@ function drawKernels() {
     drawKernels();
   };
   const sum = total(matching, timeOf);
-  const footer = html("td", { colspan: COLUMNS.length, style: "border:0" },
-    faint(`${counted(matching.length, "kernel")}, ${duration(sum)}, ${percent(sum / stepTime)} of the step `),
-    entries.length > FIRST_ROWS ? html("button", { onclick: showAll }, table.showsAll ? "Show fewer" : "Show all") : [],
+  const footer = html(
+    "td",
+    { colspan: COLUMNS.length, style: "border:0" },
+    faint(
+      `${counted(matching.length, "kernel")}, ${duration(sum)}, ${percent(sum / stepTime)} of the step `,
+    ),
+    entries.length > FIRST_ROWS
+      ? html("button", { onclick: showAll }, table.showsAll ? "Show fewer" : "Show all")
+      : [],
   );
-  show("kernels",
-    html("tr", {}, COLUMNS.map(([name, width], n) => html("th", { style: `width:${width}`, class: n > 2 ? "number" : "" }, name))),
+  show(
+    "kernels",
+    html(
+      "tr",
+      {},
+      COLUMNS.map((name, n) => html("th", { class: n > 2 ? "number" : "" }, name)),
+    ),
     unfolded(shown, isOpen).map(([entry, depth]) => tableRow(entry, depth, longest, isOpen(entry))),
     html("tr", {}, footer),
   );
-  show("views", VIEWS.map((view) => html("button", {
-    "aria-pressed": view === table.view,
-    onclick: () => {
-      table.view = view;
-      drawKernels();
-    },
-  }, view)));
+  show(
+    "views",
+    VIEWS.map((view) =>
+      html(
+        "button",
+        {
+          "aria-pressed": view === table.view,
+          onclick: () => {
+            table.view = view;
+            drawKernels();
+          },
+        },
+        view,
+      ),
+    ),
+  );
 }
 
 function revealKernel(kernel) {

@@ -7,7 +7,7 @@ const NOWHERE = { phase: "forward", layer: "", path: [], lines: [] };
 const stepTime = total(kernels, (kernel) => kernel.nanoseconds);
 
 const place = (line) => `${line.file}:${line.number}`;
-const where = (site) => site.layer || site.path.slice(-3).join(" › ");
+const where = (site) => site.layer || site.path.slice(-2).join(" › ");
 
 function tally(names) {
   const counts = new Map();
@@ -31,7 +31,9 @@ kernels.forEach((kernel, number) => {
   kernel.operands = kernel.operands.map((operand) => kernels[operand]);
   kernel.others = kernel.operations.map((operation) => operations[operation]);
   kernel.site = kernel.others[0]?.site ?? NOWHERE;
-  kernel.name = tally((kernel.others.length ? kernel.others : kernel.stages).map(({ name }) => name));
+  kernel.name = tally(
+    (kernel.others.length ? kernel.others : kernel.stages).map(({ name }) => name),
+  );
   kernel.text = [`#${number} ${kernel.name}`, ...kernel.others.map(searchText)].join("\n");
   for (const operation of kernel.others) operation.others.push(kernel);
 });
