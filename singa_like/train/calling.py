@@ -1,7 +1,8 @@
 """How a batch's fields reach a model, by whichever of its protocols it has."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -22,15 +23,18 @@ class Caller:
 
     def __init__(self, model: Layer, fields: Sequence[str], loss: Loss | None = None) -> None:
         self.model, self.loss = model, loss or getattr(model, "loss", None)
+        self._has_own_loss = loss is None
         self._has_own_step = hasattr(model, "train_one_batch")
         self._has_own_update = hasattr(model, "optim")
         kinds = inspect.Parameter
         parameters = inspect.signature(model.forward).parameters
-        if any(p.kind is kinds.VAR_POSITIONAL for p in parameters.values()):
-            self._count = sum(name not in _TARGET_NAMES for name in fields)
-        else:
+        if all(p.kind is not kinds.VAR_POSITIONAL for p in parameters.values()):
             positional = [p for p in parameters.values() if p.kind <= kinds.POSITIONAL_OR_KEYWORD]
             self._count = sum(p.default is p.empty for p in positional)
+        elif (count := _onnx_input_count(model)) is not None:
+            self._count = count
+        else:
+            self._count = sum(name not in _TARGET_NAMES for name in fields)
         others = list(enumerate(fields))[self._count :]
         self._options = {n: at for at, n in others if n in parameters and n not in _TARGET_NAMES}
         self._targets = [at for at, name in others if name not in self._options] or [0]
@@ -43,9 +47,6 @@ class Caller:
                 f"fit: this {type(self.model).__name__} has no train_one_batch, and {lack}"
             )
 
-    def inputs(self, batch: Fields) -> Fields:
-        return batch[: self._count]
-
     def target(self, batch: Fields) -> Tensor:
         """The one that metrics are given."""
         return batch[self._targets[0]]
@@ -57,6 +58,8 @@ class Caller:
     def judge(self, batch: Fields) -> tuple[Tensor | None, Tensor | None]:
         """The output for metrics, and the loss if there is a way to find it."""
         output = self.forward(batch)
+        if not self._has_own_loss and isinstance(output, list) and len(output) == 1:
+            (output,) = output  # As an ONNX model gives it.
         loss = self.loss and self.loss(output, *[batch[at] for at in self._targets])
         return _first(output), loss
 
@@ -70,7 +73,10 @@ class Caller:
                     "fit: train_one_batch must return the loss, or the output and then the loss; "
                     f"it gave {loss._type if isinstance(loss, Tensor) else type(loss).__name__}"
                 )
-            return _first(outputs[0]) if outputs else None, loss
+            output = _first(outputs[0]) if outputs else None
+            # One number for a whole batch is another loss, as a GAN has.
+            is_loss = output is not None and output.size() == 1 < self.target(batch).size()
+            return None if is_loss else output, loss
         output, loss = self.judge(batch)
         assert loss is not None
         # An output that nothing holds at the flush needs no memory of its own.
@@ -90,6 +96,19 @@ def in_mode(model: Layer, *, training: bool) -> Iterator[None]:
         model._mode = own
 
 
+def parts_of(output: Any) -> list[Any]:
+    if isinstance(output, Mapping):
+        return list(output.values())
+    return list(output) if isinstance(output, tuple | list) else [output]
+
+
+def _onnx_input_count(model: Any) -> int | None:
+    # The package needs an extra, and no model can be of its class before it is imported.
+    onnx = sys.modules.get("singa_like.sonnx.model")
+    is_imported = onnx and isinstance(model, onnx.SONNXModel)
+    return len(model._network.inputs.required) if is_imported else None
+
+
 def _first(output: Any) -> Tensor | None:
-    first = output[0] if isinstance(output, tuple | list) else output
+    first = next(iter(parts_of(output)), None)
     return first if isinstance(first, Tensor) else None

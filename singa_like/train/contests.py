@@ -13,10 +13,18 @@ from singa_like.layer.sizes import positive
 from singa_like.module import Module
 from singa_like.train.calling import in_mode
 from singa_like.train.evaluation import as_loader, measure, require_measurable
-from singa_like.train.heredity import Mutation, Perturb, Settings, Snapshot, hyperparameters
+from singa_like.train.heredity import (
+    Mutation,
+    Perturb,
+    Settings,
+    Snapshot,
+    hyperparameters,
+    set_hyperparameters,
+)
 from singa_like.train.metrics import Named, as_metrics
 from singa_like.train.population import Population
 from singa_like.train.run import Callback, Run, cost
+from singa_like.train.stopping import EarlyStopping
 
 
 class Replacement(NamedTuple):
@@ -73,10 +81,20 @@ class _Contest(Callback):
         self.log: list[Replacement] = []
         """Of the whole population."""
         self._age = self._round = 0
+        self._postponed: _Entry | None = None
+        """For a contest that a signal has kept some trainer from reaching."""
 
     def begin(self, run: Run) -> None:
         self._loader = as_loader(self.data, run.loader.batch_size, run.model)
         require_measurable(run.caller, self.metrics)
+        restores = any(isinstance(c, EarlyStopping) and c.restore_best for c in run.callbacks)
+        if self.build and restores:
+            raise ValueError(
+                f"{type(self).__name__}: the best epoch's weights may not fit the last "
+                "architecture; give EarlyStopping restore_best=False"
+            )
+        if self._postponed and run.step:
+            self._take_part(run, self._postponed)
 
     def after_step(self, run: Run) -> None:
         if self.every and run.step % self.every == 0:
@@ -92,10 +110,12 @@ class _Contest(Callback):
             pass
 
     def get_states(self) -> Any:
-        return self.settings, self._age, self._round, [*map(tuple, self.log)]
+        postponed = self._postponed and tuple(self._postponed)
+        return self.settings, self._age, self._round, [*map(tuple, self.log)], postponed
 
     def set_states(self, states: Any, run: Run) -> None:
-        settings, self._age, self._round, log = states
+        settings, self._age, self._round, log, postponed = states
+        self._postponed = postponed and _Entry(*postponed)
         self.log = [Replacement(*each) for each in log]
         self._rebuild(run, settings)
 
@@ -110,8 +130,13 @@ class _Contest(Callback):
 
     def _take_part(self, run: Run, own: _Entry | None) -> bool:
         """Whether any trainer is still training."""
-        me, said = self.population.index, self.population.gather((own, self.seed))
-        entries = {trainer: entry for trainer, (entry, _) in enumerate(said) if entry}
+        me, said = self.population.index, self.population.gather((own, self.seed, run.signal))
+        entries = {trainer: entry for trainer, (entry, *_) in enumerate(said) if entry}
+        if signal := max(signal or 0 for *_, signal in said):
+            run.interrupt(signal)
+            self._postponed = own or self._postponed
+            return bool(entries)
+        self._postponed = None
         if not entries:
             return False
         self._age, self._round = self._age + 1, 1 + max(e.round for e in entries.values())
@@ -130,6 +155,7 @@ class _Contest(Callback):
         return True
 
     def _entry(self, run: Run) -> _Entry:
+        self._loader.epoch = run.step  # It draws the same for a rival, and after resuming.
         results = measure(run.model, self._loader, self.metrics, run.given_loss)
         score = float(results[self.metrics[0].name if self.metrics else "loss"])
         if not math.isfinite(results.get("loss", 0)):
@@ -142,8 +168,7 @@ class _Contest(Callback):
         snapshot.restore(run.model)
 
     def _mutate(self, run: Run, random: np.random.Generator) -> Settings:
-        numbers = hyperparameters(run.model)
-        before = numbers | self.settings
+        before = hyperparameters(run.model) | self.settings
         after = before | (self.mutate(dict(before), random) if self.mutate else {})
         for name in after.keys() - before.keys():
             raise ValueError(f"the mutation sets {name}, which is not among {', '.join(before)}")
@@ -151,8 +176,7 @@ class _Contest(Callback):
             parent = Snapshot.of(run.model)
             self._rebuild(run, settings)
             parent.bequeath(run.model)
-        for name in numbers.keys() & hyperparameters(run.model).keys():
-            setattr(run.model.optimizer, name, after[name])
+        set_hyperparameters(run.model, after)
         return after
 
     def _rebuild(self, run: Run, settings: Settings) -> None:

@@ -1,6 +1,6 @@
 """Runs a model over a data set without training it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from singa_like.data import Loader
 from singa_like.distributed.job import data_group
 from singa_like.ir.types import Array
 from singa_like.layer import Layer
-from singa_like.train.calling import Caller, Loss, in_mode
+from singa_like.train.calling import Caller, Loss, in_mode, parts_of
 from singa_like.train.metrics import Metric, Named, as_metrics
 from singa_like.train.tally import Tally
 
@@ -28,14 +28,15 @@ def evaluate(
 
 
 def predict(model: Layer, data: Any, *, batch_size: int = 128) -> Any:
-    """The outputs for all of `data`, in its order and on every rank: an array, or a tuple."""
+    """The outputs for all of `data`, in its order and on every rank: an array, tuple or dict."""
     loader = as_loader(data, batch_size, model)
+    if loader.drop_last:
+        raise ValueError("predict: a Loader with drop_last would leave samples out")
     caller, parts = Caller(model, loader.dataset.fields), []
     with in_mode(model, training=False), autograd.no_grad():
         for batch in loader:
             output = caller.forward(batch)
-            is_tuple = isinstance(output, tuple | list)
-            arrays = [each.numpy() for each in (output if is_tuple else [output])]
+            arrays = [each.numpy() for each in parts_of(output)]
             for shape in {x.shape for x in arrays if x.shape[:1] != batch[0].shape[:1]}:
                 raise ValueError(
                     f"predict: an output of shape {shape} does not have a row for each of the "
@@ -49,7 +50,9 @@ def predict(model: Layer, data: Any, *, batch_size: int = 128) -> Any:
         indices, arrays = parts.pop()
         for result, array in zip(results, arrays, strict=True):
             result[np.searchsorted(order, indices)] = array
-    return tuple(results) if is_tuple else results[0]
+    if isinstance(output, Mapping):
+        return dict(zip(output, results, strict=True))
+    return tuple(results) if isinstance(output, tuple | list) else results[0]
 
 
 def measure(
@@ -63,6 +66,8 @@ def measure(
     with in_mode(model, training=False), autograd.no_grad():
         for batch in loader:
             output, value = caller.judge(batch)
+            if metrics and output is None:
+                raise TypeError("metrics need a forward whose output, or first one, is a Tensor")
             tally.add(batch.weight, value, output, caller.target(batch))
     return tally.results()
 

@@ -18,7 +18,7 @@ Mutation: TypeAlias = Callable[[Settings, np.random.Generator], Settings]
 class Perturb:
     """A mutation that multiplies each named setting by one of `factors`, within its `limits`.
 
-    With no names it changes `lr`, or `lr_scale` if `lr` is a schedule.
+    With no names it changes each optimizer's `lr`, or its `lr_scale` if `lr` is a schedule.
     """
 
     def __init__(
@@ -31,7 +31,9 @@ class Perturb:
 
     def __call__(self, settings: Settings, random: np.random.Generator) -> Settings:
         mutated = dict(settings)
-        for name in self.names or ["lr" if "lr" in settings else "lr_scale"]:
+        owners = [name.removesuffix("lr_scale") for name in settings if name.endswith("lr_scale")]
+        rates = [f"{own}lr" if f"{own}lr" in settings else f"{own}lr_scale" for own in owners]
+        for name in self.names or rates or ["lr"]:
             if name not in settings:
                 raise ValueError(f"Perturb: {name} is not among the numbers {', '.join(settings)}")
             low, high = self.limits.get(name, (-np.inf, np.inf))
@@ -85,10 +87,23 @@ class Snapshot(NamedTuple):
 
 
 def hyperparameters(model: Module) -> Settings:
-    """Those of its `optimizer` that are numbers, and not schedules."""
-    optimizer = _inner(model.optimizer)
-    values = {name: getattr(optimizer, name) for name in getattr(optimizer, "_declared", ())}
-    return {name: value for name, value in values.items() if isinstance(value, float)}
+    """Those that are numbers, and not schedules."""
+    values = {name: getattr(*place) for name, place in _places(model).items()}
+    return {name: value for name, value in values.items() if isinstance(value, int | float)}
+
+
+def set_hyperparameters(model: Module, settings: Settings) -> None:
+    for name in hyperparameters(model).keys() & settings.keys():
+        setattr(*_places(model)[name], settings[name])
+
+
+def _places(model: Module) -> dict[str, tuple[Optimizer, str]]:
+    """Any optimizer but the model's `optimizer` has its name in front, as in "critic.lr"."""
+    return {
+        name if optimizer is model.optimizer else f"{owner}.{name}": (_inner(optimizer), name)
+        for owner, optimizer in optimizers_of(model).items()
+        for name in _inner(optimizer)._declared
+    }
 
 
 def _inner(optimizer: Optimizer | DistOpt) -> Optimizer:

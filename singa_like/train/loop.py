@@ -1,8 +1,8 @@
 """The training loop."""
 
-import operator
 import time
 from collections.abc import Iterable
+from numbers import Integral
 from typing import Any
 
 from singa_like.checkpoint.states import optimizers_of
@@ -29,7 +29,7 @@ def fit(
     validation: Any = None,
     loss: Loss | None = None,
     metrics: Named | Iterable[Named] = (),
-    callbacks: Iterable[Callback] = (),
+    callbacks: Callback | Iterable[Callback] = (),
     progress: bool = True,
 ) -> Run:
     """Trains `model` on a Loader, or on anything that one takes, which is then shuffled by `seed`.
@@ -37,7 +37,7 @@ def fit(
     A step is the model's `train_one_batch`; or else `forward`, `loss` and `optim`, for the last two
     of which `loss=` and the model's optimizer may stand.
     """
-    callbacks = list(callbacks)
+    callbacks = [callbacks] if isinstance(callbacks, Callback) else list(callbacks)
     _check_arguments(model, epochs, callbacks)
     loader = as_loader(data, batch_size, model, shuffle=True, seed=seed)
     run = Run(model, loader, epochs, loss, as_metrics(metrics), callbacks)
@@ -58,6 +58,7 @@ def fit(
         run.must_stop()
         for callback in (*savers, *others):
             callback.end(run)
+        run.must_stop()  # A signal may have come while it waited for other trainers.
     if run.signal:
         # The rest of the script must not take the model for a trained one.
         raise SystemExit(128 + run.signal)
@@ -80,19 +81,30 @@ def _train_an_epoch(run: Run, validation: Loader | None, callbacks: list[Callbac
             return False
     record = {"epoch": run.epoch + 1, "step": run.step, **run.tally.results()}
     if validation is not None:
+        validation.epoch = run.epoch  # So that it draws the same in a run that has resumed.
         results = measure(run.model, validation, run.metrics, run.given_loss)
         record |= {f"val_{name}": value for name, value in results.items()}
     run.history.append({**record, "seconds": time.perf_counter() - start})
     run.tally = Tally(run.metrics)
-    for callback in callbacks:
+    for callback in sorted(callbacks, key=_turn_after_an_epoch):
         callback.after_epoch(run)
     return True
+
+
+def _turn_after_an_epoch(callback: Callback) -> tuple[bool, bool]:
+    """The model that the record describes is replaced only once the others have seen it."""
+    return isinstance(callback, Checkpoint), callback.replaces_models
 
 
 def _check_arguments(model: Module, epochs: int, callbacks: Iterable[Callback]) -> None:
     if not isinstance(model, Module):
         raise TypeError(f"fit: expected a Module, not {type(model).__name__}")
-    if operator.index(epochs) < 0:
+    if not isinstance(epochs, Integral):
+        raise TypeError(
+            f"fit: epochs must be an integer, not {type(epochs).__name__}; the data is one "
+            "argument, such as (x, y)"
+        )
+    if epochs < 0:
         raise ValueError(f"fit: epochs cannot be {epochs}")
     for callback in callbacks:
         if not isinstance(callback, Callback):

@@ -32,7 +32,6 @@ class Checkpoint(Callback):
             run.cleanups.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
         if any(job().meet("the search for a checkpoint", self._path.exists())):
             self._resume(run)
-        self._saved = run.step, run.epoch
 
     def after_step(self, run: Run) -> None:
         if self.every and run.step % self.every == 0:
@@ -42,7 +41,7 @@ class Checkpoint(Callback):
         self._save(run)
 
     def end(self, run: Run) -> None:
-        if run.signal and self._saved != (run.step, run.epoch):
+        if run.signal and run.step:
             self._save(run)
 
     def _resume(self, run: Run) -> None:
@@ -57,10 +56,10 @@ class Checkpoint(Callback):
         run.set_states(contents.aux["fit"])
 
     def _save(self, run: Run) -> None:
-        is_finite = all(np.isfinite(p._read()).all() for p in run.model.get_params().values())
+        # Minus infinity passes, since masks are made of it.
+        is_finite = all((t._read() < np.inf).all() for t in states.tensors_of(run.model).values())
         if all(job().meet("a checkpoint", is_finite)):
             _save(run, self._path, {"fit": run.get_states()})
-            self._saved = run.step, run.epoch
         elif not any(each.replaces_models for each in run.callbacks):
             run.stop(f"its weights are not finite, so {self._path} was left as it was")
 
@@ -77,6 +76,9 @@ class KeepBest(Callback):
     def begin(self, run: Run) -> None:
         self._folder = own_path(self.folder)
         self._folder.mkdir(exist_ok=True)
+        # A run that resumes may not have kept its earlier epochs.
+        gone = {n for n in range(1, run.epoch + 1) if not self._path_of(n).exists()}
+        self._gone, *_ = job().meet("the search for the best epochs", gone)
         self.paths = self._best(run)
 
     def after_epoch(self, run: Run) -> None:
@@ -88,7 +90,7 @@ class KeepBest(Callback):
 
     def _best(self, run: Run) -> list[Path]:
         ranked = sorted((c, n) for n, c in enumerate(run.costs(self.monitor), 1) if c < math.inf)
-        return [self._path_of(epoch) for _, epoch in ranked[: self.k]]
+        return [self._path_of(epoch) for _, epoch in ranked if epoch not in self._gone][: self.k]
 
     def _path_of(self, epoch: int) -> Path:
         return self._folder / f"epoch-{epoch:04}.safetensors"

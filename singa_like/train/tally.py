@@ -24,10 +24,11 @@ class Tally:
     def add(self, samples: int, loss: Tensor | None, output: Tensor | None, target: Tensor) -> None:
         if not samples:
             return
+        # Detached, or any that has had no backward pass would hold all its step's activations.
         if loss is not None:
-            self._losses.append((loss, samples))
+            self._losses.append((loss.detach(), samples))
         if output is not None and self._metrics:
-            self._pairs.append((output, target))
+            self._pairs.append((output.detach(), target))
             self._bytes += output.memsize() + target.memsize()
         if len(self._losses) + len(self._pairs) > _MOST_BATCHES or self._bytes > _MOST_BYTES:
             self._measure()

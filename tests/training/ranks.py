@@ -96,10 +96,25 @@ def architectures(population, folder):
     assert run.model.optimizer.step_counter == run.step
 
 
+def interrupted(population, folder):
+    """Only the last trainer gets the signal, and stops before a contest that the other reaches."""
+
+    def attempt(name, *others):
+        contest = train.TruncationSelection(population, HELD_OUT, every=3)
+        model = Net(opt.DistOpt(opt.SGD(0.01 * (1 + population.index), 0.9)))
+        fit(model, 2, contest, train.Checkpoint(folder / name), *others)
+        return weights(model), contest.log
+
+    with pytest.raises(SystemExit, match="143"):
+        attempt("cut", *[At(2, signal_the_last_rank(signal.SIGTERM))] * population.index)
+    np.testing.assert_equal(attempt("cut"), attempt("whole"))
+
+
 def populations(folder):
     population = train.Population(2)
     assert (population.size, population.index, distributed.size()) == (2, world().rank // 2, 2)
     ltfb(population)
+    interrupted(population, folder)
     architectures(population, folder)
     results = train.grid_search(
         lambda a: distributed.total(a) + 100 * population.index, {"a": [1, 2, 3]}, population

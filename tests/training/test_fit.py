@@ -6,12 +6,14 @@ import math
 import signal
 import struct
 import sys
+import weakref
 
 import numpy as np
 import pytest
+from onnx import parser
 from tensorboardX.proto.event_pb2 import Event
 
-from singa_like import autograd, checkpoint, data, layer, module, opt, train
+from singa_like import autograd, checkpoint, data, layer, module, opt, sonnx, train
 from singa_like.tensor import Tensor
 from tests.support import assert_close, assert_same, assert_same_states
 from tests.training.models import HELD_OUT, TRAINING, At, Net, Plain, timeless, weights
@@ -112,6 +114,8 @@ def test_metrics_have_their_textbook_values():
         (lambda: fit(Net(opt.SGD()), 1, train.EarlyStopping), "a Callback object"),
         (lambda: fit(Net(opt.SGD()), 1, train.EarlyStopping("f1")), "'f1' is not among"),
         (lambda: train.predict(Identity(), np.zeros((0, 2))), "no batches"),
+        (lambda: train.predict(Identity(), data.Loader(HELD_OUT, 8, drop_last=True)), "leave"),
+        (lambda: train.fit(Net(opt.SGD()), *TRAINING), "the data is one argument"),
         (lambda: train.evaluate(Identity(), HELD_OUT), "nothing to measure"),
         (lambda: train.Accuracy().measure(np.zeros((2, 1)), np.zeros(2)), "a threshold"),
         (lambda: train.TopK(2).measure(np.zeros((1, 3)), np.array([3])), "not one of 3"),
@@ -148,6 +152,8 @@ def test_a_checkpoint_is_never_spoilt(tmp_path):
     run = fit(model, 9, train.Checkpoint(path, every=1), spoil)
     assert (run.step, "not finite" in run.stopped) == (5, True)
     assert model.load_states(path)["fit"]["step"] == 4
+    spoil_statistic = At(5, lambda run: run.model.norm.running_var.set_value(math.inf))
+    assert fit(model, 9, train.Checkpoint(path, every=1), spoil_statistic).step == 5
     model.save_states(path)
     with pytest.raises(checkpoint.CheckpointError, match="fit did not write it"):
         fit(model, 1, train.Checkpoint(path))
@@ -207,6 +213,86 @@ def test_a_model_with_one_field_learns_to_reproduce_it():
         Copier(), TRAINING[0], 30, batch_size=10, loss=autograd.mse_loss, progress=False
     )
     assert run.history[-1]["loss"] < 1e-3
+
+
+def test_an_onnx_model_with_two_inputs_and_a_mask_trains_and_is_saved(tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 17]>
+        g (float[n, 3] a, float[n, 3] b) => (float[n, 3] y)
+        <float[3] w = {1, 1, 1}, float[3] floor = {-inf, -inf, 0}>
+        { s = Add(a, b)  t = Mul(s, w)  y = Max(t, floor) }"""
+    model, x = sonnx.SONNXModel(parser.parse_model(text)), np.ones((4, 3), np.float32)
+    model.set_optimizer(opt.SGD(0.1))
+    assert_same(train.predict(model, (x, x))[0], 2 * x)
+    saving = train.Checkpoint(tmp_path / "run")
+    run = train.fit(model, (x, x, x), 2, loss=autograd.mse_loss, callbacks=saving, progress=False)
+    assert run.stopped is None
+    assert run.history[1]["loss"] < run.history[0]["loss"]
+
+
+def test_outputs_may_be_a_dict():
+    class Named(module.Module):
+        def forward(self, x):
+            return {"same": x, "twice": x + x}
+
+    x = HELD_OUT[0]
+    assert train.evaluate(Named(), (x, x), "mae") == {"mae": 0}
+    assert_same(train.predict(Named(), x)["twice"], 2 * x)
+
+
+def test_a_model_with_two_losses_and_two_optimizers_is_measured_and_mutated():
+    class Pair(Net):
+        def train_one_batch(self, x, y):
+            self.optimizer(loss := self.loss(self.forward(x), y))
+            return loss, loss
+
+    model = Pair(opt.SGD(0.1))
+    model.critic = opt.KFAC(0.02, inverse_every=20)
+    for names in [(), ("critic.inverse_every",)]:
+        mutate = train.Perturb(*names, factors=[2])
+        contest = train.RegularizedEvolution(train.Population(), HELD_OUT, mutate=mutate)
+        (record,) = fit(model, 1, contest, metrics="accuracy").history
+    assert ("accuracy" in record, "val_accuracy" in record) == (False, True)
+    assert (model.optimizer.lr, model.critic.lr, model.critic.inverse_every) == (0.2, 0.04, 40)
+
+
+def test_the_best_epoch_is_kept_before_a_contest_replaces_its_model(tmp_path):
+    contest = train.RegularizedEvolution(
+        train.Population(),
+        HELD_OUT,
+        mutate=lambda *_: {"width": 4},
+        settings={"width": 8},
+        build=lambda width: Net(opt.SGD(), width),
+    )
+    with pytest.raises(ValueError, match="restore_best=False"):
+        fit(Net(opt.SGD()), 1, contest, train.EarlyStopping())
+    model, best = Net(opt.SGD()), train.KeepBest(tmp_path)
+    assert fit(model, 1, contest, best).model.out.W.shape == (4, 3)
+    assert model.load_states(best.paths[0])["epoch"] == 1
+
+
+def test_a_resumed_run_validates_alike_and_lists_only_epochs_that_it_has(tmp_path):
+    def attempt(epochs, *callbacks):
+        validation = data.Loader(HELD_OUT, 7, shuffle=True, drop_last=True)
+        return fit(Net(opt.SGD()), epochs, *callbacks, validation=validation).history
+
+    saving, best = train.Checkpoint(tmp_path / "run"), train.KeepBest(tmp_path, 2)
+    attempt(1, saving)
+    assert timeless(attempt(2, saving, best)) == timeless(attempt(2))
+    assert best.paths == [tmp_path / "epoch-0002.safetensors"]
+
+
+def test_what_earlier_steps_returned_is_not_held():
+    returned, held = [], []
+
+    class Watched(WithStep):
+        def train_one_batch(self, x, y):
+            result = super().train_one_batch(x, y)
+            returned.extend(map(weakref.ref, result))
+            return result
+
+    note = At(3, lambda _: held.extend(ref() for ref in returned[:4]))
+    fit(Watched(opt.SGD()), 1, note, metrics="accuracy")
+    assert held == [None] * 4
 
 
 def test_grid_search_ranks_every_combination():
