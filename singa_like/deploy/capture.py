@@ -35,7 +35,10 @@ def capture(model: Any, example_inputs: Any) -> Captured:
         if node.op in (random.uniform, random.gaussian, random.dropout):
             raise ExportError(f"the op {node.op.name} draws random numbers; make them an input")
         if node.op.has_effects:
-            raise ExportError(f"the op {node.op.name} needs Python at run time")
+            raise ExportError(
+                f"the op {node.op.name} exchanges values between ranks, which needs Python at run "
+                "time. Load the model's checkpoint in a single process, and export it there"
+            )
     arrays = [*map(_blank, traced.graph.inputs[: len(inputs)])]
     arrays += map(_without_gaps, traced.arrays[len(inputs) :])
     return Captured(for_inference(traced._replace(arrays=arrays), len(inputs)), inputs, outputs)

@@ -8,7 +8,7 @@ import numpy as np
 
 from singa_like.distributed.communicator import RankError
 from singa_like.distributed.group import Group, by_ranks
-from singa_like.distributed.job import data_group
+from singa_like.distributed.job import data_group, model_group
 from singa_like.ir.types import FLOAT64, Array
 from singa_like.tensor import Tensor
 
@@ -45,10 +45,13 @@ def batches(count: int, batch_size: int, seed: int | None = None) -> Iterator[Ar
 
 def agreed_seed(group: Group, request: str, seed: Any) -> Any:
     """Rank 0's seed, once all the ranks have made the same `request` for batches."""
-    requests, seeds = zip(*group.meet("batches", (request, seed)), strict=True)
-    if len(set(requests)) > 1:
-        raise RankError(f"batches: the ranks ask for different ones: {by_ranks(requests)}")
-    return seeds[0]
+    # The ranks that share a model must get the same samples.
+    for ranks in (group, model_group()):
+        requests, seeds = zip(*ranks.meet("batches", (request, seed)), strict=True)
+        if len(set(requests)) > 1:
+            raise RankError(f"batches: the ranks ask for different ones: {by_ranks(requests)}")
+        seed = seeds[0]
+    return seed
 
 
 def shares(group: Group, start: int, stop: int, batch_size: int) -> Iterator[Share]:

@@ -13,9 +13,10 @@ from singa_like.distributed import all_gather, all_reduce, model_group, scatter,
 from singa_like.ir.types import Shape, as_integers
 from singa_like.ops.movement import with_extent
 from singa_like.parallel.randomness import own_draws, require_same_draws
+from singa_like.parallel.sources import id_in_history, sources_of
 from singa_like.tensor import Tensor
 from singa_like.tensor.axes import checked_axis
-from singa_like.tensor.history import entries_behind
+from singa_like.tensor.base import is_tracked
 
 
 class Slab:
@@ -112,10 +113,7 @@ def _for_own_rows(x: Any) -> Any:
 
 def _require_only(result: Tensor, operands: Sequence[Tensor]) -> None:
     """Anything else would get only this rank's part of its gradient."""
-    oldest = max((x.creator.serial for x in operands if x.creator), default=-1)
-    entries = entries_behind(result.creator, oldest) if result.creator else []
-    known = {*map(id, entries), *(id(x.creator or x) for x in operands)}
-    if any(id(parent) not in known for entry in entries for parent in entry.parents):
+    if is_tracked(result) and sources_of(result, operands).keys() - map(id_in_history, operands):
         raise ValueError(
             "Slab.map: the function uses a weight, or a value with a history, that was not passed "
             "to map. Pass it, or use a layer of `parallel`"

@@ -18,6 +18,7 @@ from singa_like.tensor.bounds import checked_indices
 
 class _Cut(_Matrix):
     axis: ClassVar[int]
+    W: Tensor
     _bounds: Sequence[int] = ()
     """Where each rank's part starts, and then the end. The parts are even unless this is set."""
 
@@ -46,7 +47,17 @@ class _Cut(_Matrix):
                 f"called on {group.size}. Make it after distributed.grid; within Branches, leave "
                 "its input size out"
             )
+        self._require_cut(self.W, self.axis)
         return group
+
+    def _require_cut(self, weight: Tensor | None, axis: int) -> None:
+        if weight is None or len(self._bounds) == 2:
+            return
+        if weight._part is None or weight._part.axis != axis:
+            raise ValueError(
+                f"{type(self).__name__}: ranks cannot share a weight that is assigned. After "
+                "compile, give the whole to load_states, or this rank's part to set_params"
+            )
 
 
 class _Columns(_Cut, layer.Linear):
@@ -56,6 +67,10 @@ class _Columns(_Cut, layer.Linear):
         super()._build(inputs, like)
         if self.b is not None and self.W._part:
             self.b._part = self.W._part._replace(axis=0)
+
+    def _group(self) -> Group:
+        self._require_cut(self.b, 0)
+        return super()._group()
 
 
 class ColumnLinear(_Columns):
@@ -142,6 +157,10 @@ class MultiHeadAttention(layer.MultiHeadAttention):
             share(t, group=model_group()) if isinstance(t, Tensor) else t for t in (context, mask)
         )
         if mask is not None and len(mask.shape) > 2 and mask.shape[-3] > 1:
+            if mask.shape[-3] != self.heads:
+                raise ValueError(
+                    f"MultiHeadAttention: mask {mask._type} does not fit {self.heads} heads"
+                )
             mask = mask[..., self._own_heads, :, :]
         return super().forward(x, context, mask)
 

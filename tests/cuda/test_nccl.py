@@ -5,7 +5,8 @@ import pytest
 
 from singa_like import layer, opt, tensor
 from singa_like.distributed.job import data_group
-from singa_like.distributed.transfers import Broadcast, start
+from singa_like.distributed.transfers import Broadcast, Delivery, start
+from singa_like.ops.collective import Piece
 from tests.support import assert_close, assert_same, normal
 
 
@@ -24,6 +25,15 @@ def test_values_pass_through_a_sum_and_a_broadcast(gpu, buffers):
     results = start(Broadcast(data_group().engine(gpu), 0), tensors, [(1, 0), (0,)])()
     for result, x in zip(results, arrays, strict=True):
         assert_same(result, 2 * x)
+
+
+@pytest.mark.parametrize("buffers", [False, True])
+def test_a_route_moves_a_piece_of_its_block(gpu, buffers):
+    gpu.EnableGraph(buffers)
+    x = normal(40)
+    delivery = Delivery(data_group().engine(gpu), (Piece(0, 3, 5),), (Piece(0, 20, 5),))
+    (result,) = start(delivery, [tensor.from_numpy(x, gpu) * 2], [(0,)])()
+    assert_same(result, 2 * np.concatenate([x[:20], x[3:8], x[25:]]))
 
 
 @pytest.mark.parametrize("method", ["update_half", "partial_update", "sparse_update"])

@@ -232,6 +232,54 @@ def mistakes():
             step(model)
 
 
+class Calling(layer.Layer):
+    def __init__(self, function):
+        self.forward = function
+
+
+def branches_with_inputs_of_their_own():
+    """Each uses one input, and the first changes the other in place."""
+
+    def first(x, y):
+        y *= 7
+        return 2 * x
+
+    x, y = (Tensor(data=[1.0], requires_grad=True) for _ in range(2))
+    total = parallel.Branches(Calling(first), Calling(lambda _, y: 3 * y))(x, y)
+    assert [float(each) for each in (total, y, *autograd.grad(total, [x, y]))] == [5, 1, 2, 3]
+
+
+def refusals():
+    """Each of these would give wrong numbers, or set the ranks' copies apart."""
+    x, tied, attention = Tensor((1, 3, 4)), layer.Linear(4), layer.MultiHeadAttention(1)
+    outer = Tensor(data=[1.0], stores_grad=True)
+    column, tokens = parallel.ColumnLinear(4, bias=False), parallel.Embedding(4, 4)
+    column.W = tokens.W = Tensor((4, 4), stores_grad=True)
+    cases = [
+        (layer.Sequential(tied, parallel.Branches(tied, layer.Tanh())), "also hold its weights"),
+        (parallel.Branches(attention, attention), "weights in common"),
+        (parallel.Branches(*[Calling(lambda x: x * outer)] * 2), "Pass it as an input"),
+        (column, "weight that is assigned"),
+        (lambda _: tokens(Tensor(data=[0])), "weight that is assigned"),
+        (lambda x: parallel.MultiHeadAttention(2)(x, mask=Tensor((4, 3, 3))), "fit 2 heads"),
+    ]
+    for function, message in cases:
+        with pytest.raises(ValueError, match=message):
+            function(x)
+    with pytest.raises(TypeError, match="not a list"):
+        parallel.Branches(layer.Tanh())([x])
+    changing = parallel.Branches(*[Calling(lambda x: x[: int(x.sum())])] * 2, join="concat", axis=0)
+    changing(Tensor(data=[1.0, 0.0]))
+    with pytest.raises(ValueError, match=r"has shape \(2,\), but had \(1,\)"):
+        changing(Tensor(data=[1.0, 1.0]))
+
+
+def same_samples():
+    (order,) = distributed.batches(20, 20, seed=RANK)
+    whole = np.random.default_rng(0).permutation(20)
+    assert order.tolist() == whole[distributed.shard(20)].tolist()
+
+
 def unanswered():
     """The sender leaves its send out of backward."""
     if RANK == 0:
@@ -251,4 +299,8 @@ if __name__ == "__main__":
     for model_kind in (Transformer, Inception, UNet):
         matches_one_process(model_kind, Path(sys.argv[1]))
     mistakes()
+    same_samples()
+    if SIZE == 2:
+        branches_with_inputs_of_their_own()
+        refusals()
     unanswered()
