@@ -214,3 +214,18 @@ def test_grad_refuses_what_nothing_is_recorded_for(graph):
 
 def test_cat_takes_singas_keyword():
     assert autograd.cat(xs=[randn(2), randn(3)], axis=0).shape == (5,)
+
+
+def test_a_gradient_keeps_the_value_that_a_weight_had(graph):
+    w = parameter([1, 2])
+    y = w * w * w
+    w.data.set_value(0)
+    (slope,) = autograd.grad(y, w, create_graph=True)
+    assert values([slope, *autograd.grad(slope, w)]) == [[3, 12], [6, 12]]
+
+
+def test_backward_through_a_gradient_is_one_op(monkeypatch):
+    w = parameter([1, 2])
+    (slope,) = autograd.grad(w * w * w, w, create_graph=True)
+    monkeypatch.delattr("singa_like.tensor.backward.pull_back")
+    assert values([autograd.gradients(slope)[w]]) == [[6, 12]]

@@ -12,7 +12,7 @@ from singa_like.device.scope import scoped
 from singa_like.device.signature import Pullback, Signature, known, remember
 from singa_like.ir.graph import Graph, Node
 from singa_like.ops.elementwise import add
-from singa_like.tensor.base import Creator, Custom, T, TensorBase, apply
+from singa_like.tensor.base import Creator, Custom, T, TensorBase, apply, is_tracked
 from singa_like.tensor.history import entries_behind, release
 
 
@@ -104,12 +104,19 @@ def gradients_with_history(
     for number, value in zip(numbers, saved, strict=True):
         if number <= len(origin.operands):
             node = graph.inputs[1 + number]
-            tensors[node] = _with_history(
-                dy._wrap(value, node.type, dy.device), sources.get(number)
-            )
+            source = sources.get(number)
+            # A leaf that stands for itself needs no `Custom` entry, so later passes stay one op.
+            if isinstance(source, TensorBase) and _is_unchanged(source, value):
+                tensors[node] = source  # type: ignore[assignment]
+            else:
+                tensors[node] = _with_history(dy._wrap(value, node.type, dy.device), source)
     outputs = [node for node, is_chosen in zip(graph.outputs, chosen, strict=True) if is_chosen]
     found = _interpreted(Graph(graph.inputs, outputs), tensors, dy)
     return [found.get(node) for node in graph.outputs]
+
+
+def _is_unchanged(leaf: TensorBase, value: Value) -> bool:
+    return leaf._value is value and leaf.creator is None and is_tracked(leaf)
 
 
 def _with_history(x: T, source: Creator | TensorBase | None) -> T:
