@@ -312,3 +312,9 @@ def test_a_weight_that_a_constant_replaces_is_still_a_state():
     assert list(net.get_states()) == ["layers.0.W", "layers.1.W", "layers.1.b"]
     with pytest.raises(TypeError, match="not list"):
         layer.Sequential([layer.ReLU()])
+
+
+def test_identity_softplus_and_elu_are_their_functions():
+    x = tensor.linspace(-2, 2, 5)
+    found = layer.Sequential(layer.ELU(0.5), layer.Identity(), layer.Softplus())(x)
+    assert found.tolist() == autograd.softplus(autograd.elu(x, 0.5)).tolist()

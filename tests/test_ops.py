@@ -12,8 +12,9 @@ STEP = 1e-7
 OWNERS = {"tensor": tensor, "autograd": autograd, "Tensor": tensor.Tensor}
 # These make, fill, describe or differentiate Tensors, or have tests of their own.
 NOT_OPS = {
-    "tensor": """arange bernoulli copy_data_to_from eye from_dlpack from_numpy full gaussian ones
-        ones_like permutation product random sizeof to_host to_numpy uniform zeros zeros_like""",
+    "tensor": """arange bernoulli categorical copy_data_to_from eye from_dlpack from_numpy full
+        full_like gaussian linspace ones ones_like pad_sequences permutation product randint randn
+        randn_like random sizeof to_host to_numpy uniform zeros zeros_like""",
     "autograd": "backward checkpoint enable_grad grad gradcheck gradients no_grad",
     "Tensor": """add_column add_row backward bernoulli copy_data copy_from copy_from_numpy detach
         div_column div_row gaussian get_value is_empty is_transpose item l1 l2 mem_size memsize

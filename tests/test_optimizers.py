@@ -180,6 +180,8 @@ def test_an_assigned_hyperparameter_is_checked_too():
         (opt.WarmUp(opt.ExponentialDecay(8, 1, 0.5), 2), [4, 8, 8, 4, 2]),
     ],
 )
+# Another test's parameter, with a `grad`, may not have been collected yet.
+@pytest.mark.filterwarnings("ignore:.*changes nothing without update")
 def test_schedules_give_their_values_and_are_restored(schedule, values):
     optimizer, found = opt.SGD(), []
     optimizer.set_states(opt.SGD(schedule).get_states())

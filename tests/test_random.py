@@ -92,3 +92,20 @@ def test_dropout_scales_what_it_keeps_and_its_gradient_follows(graph, ratio):
 def test_dropout_refuses_a_bad_ratio():
     with pytest.raises(ValueError, match=r"dropout.*1\.5"):
         autograd.dropout(tensor.ones((2,)), 1.5)
+
+
+def test_new_random_tensors_have_their_distributions():
+    normal = tensor.randn_like(tensor.randn((COUNT,))).numpy()
+    assert np.allclose([normal.mean(), normal.std()], [0, 1], atol=0.01)
+    values, counts = np.unique(tensor.randint(-1, 3, (COUNT,)).numpy(), return_counts=True)
+    assert values.tolist() == [-1, 0, 1, 2]
+    assert np.allclose(counts / COUNT, 0.25, atol=0.01)
+    with pytest.raises(ValueError, match=r"randint: \[3, 3\)"):
+        tensor.randint(3, 3, (1,))
+
+
+def test_categorical_follows_the_softmax():
+    logits = tensor.zeros((COUNT, 1)) + np.array([-np.inf, 0, np.log(3)], "float32")
+    never, seldom, _ = np.bincount(tensor.categorical(logits).numpy()) / COUNT
+    assert never == 0
+    assert abs(seldom - 0.25) < 0.01

@@ -17,6 +17,8 @@ from tests.support import assert_same, normal, parameter, randn
     [
         (lambda: Tensor((2, 3)), np.zeros((2, 3), "float32")),
         (Tensor, np.zeros((), "float32")),
+        (lambda: tensor.linspace(0, 1, 3), np.array([0, 0.5, 1], "float32")),
+        (lambda: tensor.full_like(tensor.arange(2), 7), np.array([7, 7])),
         (lambda: Tensor(data=np.ones(2)), np.ones(2, "float32")),
         (lambda: Tensor(data=np.ones(2, "uint8")), np.ones(2, "uint8")),
         (lambda: tensor.from_numpy(np.ones(2)), np.ones(2)),
@@ -276,3 +278,15 @@ def test_a_few_of_many_are_chosen_as_a_stable_sort_would(length, k, largest, gra
 def test_fills_and_copies_take_their_documented_keywords():
     t = tensor.from_numpy(a=np.zeros(2)).reset_like(t=tensor.zeros((3,))).set_value(x=1)
     assert tensor.zeros((3,)).copy_from_numpy(a=np.zeros(3)).copy_data(t=t).tolist() == [1, 1, 1]
+
+
+def test_pad_sequences():
+    padded, lengths = tensor.pad_sequences([[1, 2, 3], [], tensor.arange(1)], -1, multiple=4)
+    assert_same(padded, np.array([[1, 2, 3, -1], [-1] * 4, [0, -1, -1, -1]]))
+    assert lengths.tolist() == [3, 0, 1]
+    padded, _ = tensor.pad_sequences([np.ones((1, 2)), np.ones((2, 2))])
+    assert_same(padded, np.array([[[1, 1], [0, 0]], [[1, 1], [1, 1]]], "float32"))
+    with pytest.raises(ValueError, match="steps must have one shape"):
+        tensor.pad_sequences([np.ones((1, 2)), np.ones((1, 3))])
+    with pytest.raises(TypeError, match="gradients would be lost"):
+        tensor.pad_sequences([parameter([1])])

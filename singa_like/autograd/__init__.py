@@ -43,6 +43,7 @@ from singa_like.autograd.functions import (
     leakyrelu,
     less,
     log1p,
+    log_sigmoid,
     log_softmax,
     matmul,
     max,
@@ -91,6 +92,8 @@ from singa_like.autograd.indexing import (
 from singa_like.autograd.losses import (
     binary_cross_entropy,
     cross_entropy,
+    huber_loss,
+    l1_loss,
     mse_loss,
     ranking_loss,
     sigmoid_cross_entropy,
@@ -129,6 +132,7 @@ from singa_like.autograd.shapes import (
 )
 from singa_like.device.scope import Scope, current
 from singa_like.tensor import abs, ceil, exp, log, sigmoid, sign, sqrt, tanh
+from singa_like.tensor.namespaces import not_in
 
 Operation = Operator
 
@@ -190,14 +194,17 @@ __all__ = [
     "greater",
     "group_norm",
     "hardsigmoid",
+    "huber_loss",
     "identity",
     "instance_norm",
+    "l1_loss",
     "layer_norm",
     "leakyrelu",
     "less",
     "linear",
     "log",
     "log1p",
+    "log_sigmoid",
     "log_softmax",
     "matmul",
     "max",
@@ -262,7 +269,7 @@ def __getattr__(name: str) -> Any:
         layers = importlib.import_module("singa_like.layer")
         if name in layers.__all__:
             return getattr(layers, name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    raise not_in(__name__, name)
 
 
 class _Module(types.ModuleType):

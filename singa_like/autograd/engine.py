@@ -1,6 +1,7 @@
 """Asking for gradients, and the scopes that decide what is recorded."""
 
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
 import numpy as np
@@ -64,7 +65,10 @@ def grad(
     require_tensor(*xs)
     for number, x in enumerate(xs):
         if not x.requires_grad:
-            raise ValueError(f"grad: xs[{number}] must require a gradient{_HINT}")
+            raise ValueError(
+                f"grad: xs[{number}] must require a gradient; set its requires_grad before "
+                f"computing y{_HINT}"
+            )
     pairs = find_gradients(
         y, _seed(y, dy), xs, retain_graph=retain_graph, create_graph=create_graph
     )
@@ -76,6 +80,7 @@ def grad(
         for number, x in enumerate(xs):
             if not (keys[number] in found or is_earlier or is_tracked(x)):
                 raise RuntimeError(f"grad: no history was recorded for xs[{number}]{_HINT}")
+    _check_order(y, xs, create_graph=create_graph)
     results = [
         found[key] if key in found else zeros_like(x) for key, x in zip(keys, xs, strict=True)
     ]
@@ -83,6 +88,18 @@ def grad(
         return results
     with enable_grad():  # Each must be the caller's own, also for a Tensor that is listed twice.
         return [gradient.clone() for gradient in results]
+
+
+def _check_order(y: Tensor, xs: Sequence[Tensor], *, create_graph: bool) -> None:
+    """A constant `y` is allowed, but after a gradient without history it is likely a slip."""
+    if not y.requires_grad and any(x._gradient_lacks_history for x in xs):
+        warnings.warn(
+            "grad: y has no history, so its gradients are zeros. If it comes from an earlier "
+            "grad, give that call create_graph=True",
+            stacklevel=3,
+        )
+    for x in xs:
+        x._gradient_lacks_history = y.requires_grad and not create_graph
 
 
 def _seed(y: Tensor, dy: Tensor | float | None) -> Tensor | None:

@@ -1,6 +1,7 @@
 """Differentiable functions on elements, and across matrices."""
 
 import functools
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -121,6 +122,10 @@ def gelu(x: Tensor, approximate: bool = False) -> Tensor:
     return apply(activation.gelu_by_tanh if approximate else activation.gelu, floating(x))
 
 
+def log_sigmoid(x: Tensor) -> Tensor:
+    return -softplus(-floating(x))
+
+
 def prelu(x: Tensor, slope: Tensor | float) -> Any:
     return apply(activation.prelu, *map(floating, promoted(x, slope)))
 
@@ -157,8 +162,14 @@ def where(x: Tensor | float, y: Tensor | float, condition: Any) -> Tensor:
     if not isinstance(x, Tensor) and not isinstance(y, Tensor):
         require_tensor(condition)
         x = beside(x, condition)
+    if isinstance(x, Tensor) and _is_bool(x) and not (_is_bool(y) or _is_bool(condition)):
+        warnings.warn("where: the condition comes last, as in where(x, y, condition)", stacklevel=2)
     if_true, if_false = promoted(x, y)
     return apply(elementwise.where, cast_to(beside(condition, if_true), BOOL), if_true, if_false)  # type: ignore[no-any-return]
+
+
+def _is_bool(x: Any) -> bool:
+    return x._type.kind == "b" if isinstance(x, Tensor) else np.asarray(x).dtype == BOOL
 
 
 def cast(x: Tensor, to: Any) -> Tensor:

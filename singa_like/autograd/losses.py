@@ -75,6 +75,18 @@ def mse_loss(x: Tensor, t: Tensor) -> Tensor:
     return _paired(loss.mse_loss, x, t)
 
 
+def l1_loss(x: Tensor, t: Tensor) -> Tensor:
+    """The mean of all the absolute differences."""
+    return _paired(loss.l1_loss, x, t)
+
+
+def huber_loss(x: Tensor, t: Tensor, delta: float = 1) -> Tensor:
+    """The mean of half of each squared difference, which grows only linearly beyond `delta`."""
+    if not delta > 0:
+        raise ValueError(f"huber_loss: delta must be positive, not {delta}")
+    return _paired(loss.huber_loss, x, t, delta)
+
+
 def ranking_loss(pos: Tensor, neg: Tensor, M: float = 0.2) -> Tensor:
     """By how much `pos` fails to beat `neg` by the margin `M`, divided by the size of the batch."""
     return _paired(loss.ranking_loss, pos, neg, M)

@@ -162,7 +162,8 @@ def recurrent(
 def _live_steps(x: Tensor, lengths: Tensor) -> Tensor:
     if x.ndim() != 3 or lengths.shape != x.shape[1:2]:
         raise ValueError(
-            f"recurrent({x._type}): the lengths must be one for each sequence, not {lengths._type}"
+            f"recurrent({x._type}): the lengths must be one for each sequence, not "
+            f"{lengths._type}. The input is (steps, batch, features), unless a layer is batch_first"
         )
     if lengths.is_empty():  # An empty list counts as floats.
         lengths = lengths.as_type(np.int64)

@@ -64,19 +64,13 @@ def transpose(x: Tensor, shape: Sequence[int] | None = None) -> Tensor:
 
 
 def squeeze(x: Tensor, axis: Axes = ()) -> Tensor:
-    """Drops the given axes, or by default all those of extent 1."""
-    axes = checked_axes("squeeze", x, () if axis is None else axis)
-    if any(x.shape[axis] != 1 for axis in axes):
-        raise ValueError(f"squeeze({x._type}): axes {axes} must have extent 1")
-    return x.reshape([n for i, n in enumerate(x.shape) if (i not in axes if axes else n != 1)])
+    require_tensor(x)
+    return x.squeeze(axis)
 
 
 def unsqueeze(x: Tensor, axis: int | Sequence[int] = -1) -> Tensor:
-    """`axis` gives the places of the new axes in the result."""
     require_tensor(x)
-    rank, old = x.ndim() + len(as_integers(axis)), iter(x.shape)
-    axes = checked_axes("unsqueeze", x, axis, rank)
-    return x.reshape([1 if i in axes else next(old) for i in range(rank)])
+    return x.unsqueeze(axis)
 
 
 def slice(

@@ -33,6 +33,7 @@ from singa_like.layer.pooling import (
 )
 from singa_like.layer.recurrent import GRU, LSTM, RNN, CudnnRNN
 from singa_like.layer.stateless import (
+    ELU,
     GELU,
     Add,
     BinaryCrossEntropy,
@@ -40,6 +41,7 @@ from singa_like.layer.stateless import (
     CrossEntropy,
     Dropout,
     Flatten,
+    Identity,
     LeakyReLU,
     MeanSquareError,
     ReLU,
@@ -49,10 +51,12 @@ from singa_like.layer.stateless import (
     SiLU,
     SoftMax,
     SoftMaxCrossEntropy,
+    Softplus,
     Tanh,
 )
 
 __all__ = [
+    "ELU",
     "GELU",
     "GRU",
     "LSTM",
@@ -83,6 +87,7 @@ __all__ = [
     "Gemm",
     "GraphPool",
     "GroupNorm",
+    "Identity",
     "InstanceNorm",
     "Layer",
     "LayerNorm",
@@ -104,6 +109,7 @@ __all__ = [
     "Sigmoid",
     "SoftMax",
     "SoftMaxCrossEntropy",
+    "Softplus",
     "SyncBatchNorm",
     "Tanh",
 ]

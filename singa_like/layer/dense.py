@@ -93,6 +93,11 @@ class MultiHeadAttention(Layer):
     """
 
     def __init__(self, heads: int, causal: bool = False, bias: bool = True) -> None:
+        if causal not in (False, True):
+            raise TypeError(
+                f"MultiHeadAttention takes (heads, causal), not ({heads}, {causal}); "
+                "the width is that of its first input"
+            )
         (self.heads,), self.causal, self.bias = (
             positive("MultiHeadAttention", (heads,)),
             causal,

@@ -14,6 +14,8 @@ class Sequential(Layer):
     def __init__(self, *layers: Callable[[Any], Any]) -> None:
         self.layers = list(layers)
         for layer in self.layers:
+            if isinstance(layer, type) and issubclass(layer, Layer):
+                raise TypeError(f"Sequential takes layers, not classes: write {layer.__name__}()")
             if not callable(layer):
                 raise TypeError(
                     f"Sequential takes layers as its arguments, not {type(layer).__name__}"
@@ -26,6 +28,11 @@ class Sequential(Layer):
         for layer in self.layers:
             x = layer(x)
         return x
+
+
+class Identity(Layer):
+    def forward(self, x: Tensor) -> Tensor:
+        return autograd.identity(x)
 
 
 class ReLU(Layer):
@@ -51,6 +58,19 @@ class GELU(Layer):
 class SiLU(Layer):
     def forward(self, x: Tensor) -> Tensor:
         return autograd.silu(x)
+
+
+class Softplus(Layer):
+    def forward(self, x: Tensor) -> Tensor:
+        return autograd.softplus(x)
+
+
+class ELU(Layer):
+    def __init__(self, alpha: float = 1) -> None:
+        self.alpha = alpha
+
+    def forward(self, x: Tensor) -> Any:
+        return autograd.elu(x, self.alpha)
 
 
 class LeakyReLU(Layer):

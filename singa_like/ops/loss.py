@@ -94,6 +94,17 @@ def mse_loss(x: Node, t: Node) -> Node:
 
 
 @Composite
+def l1_loss(x: Node, t: Node) -> Node:
+    return _total(absolute(x - t)) / x.size
+
+
+@Composite
+def huber_loss(x: Node, t: Node, delta: Node) -> Node:
+    size = absolute(x - t)
+    return _total(where(size <= delta, square(x - t) / 2, delta * (size - delta / 2))) / x.size
+
+
+@Composite
 def ranking_loss(positive: Node, negative: Node, margin: Node) -> Node:
     return _total(relu(margin - (positive - negative))) / positive.shape[0]
 

@@ -8,6 +8,8 @@ from singa_like.ops.base import Composite, Gradients
 from singa_like.ops.elementwise import (
     absolute,
     equal,
+    exp,
+    log,
     power,
     sign,
     sqrt,
@@ -60,6 +62,26 @@ class Norm(Op):
 
 
 norm = Norm("norm")
+
+
+class LogSumExp(Op):
+    def expand(self, x: Node, *, axes: Shape) -> Node:
+        if x.size == 0:
+            return log(sum_(x, axes=axes))
+        peak = _unless_infinite(max_(x, axes=axes))
+        return log(sum_(exp(x - peak), axes=axes)) + peak
+
+    def gradient(self, dy: Node, y: Node, x: Node, *, axes: Shape) -> Gradients:
+        """Zero where all the terms are minus infinity."""
+        return [dy * exp(x - _unless_infinite(y))]
+
+
+logsumexp = LogSumExp("logsumexp")
+
+
+def _unless_infinite(shift: Node) -> Node:
+    """Taking an infinity from itself would give NaN."""
+    return where(equal(absolute(shift), math.inf), 0, shift)
 
 
 @Composite

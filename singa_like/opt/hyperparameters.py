@@ -1,11 +1,14 @@
 """The settings of an optimizer, and their checks."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from singa_like.opt.schedules import DecayScheduler, Setting, value_at
+
+_NO_PARAMETERS = ". An optimizer is given no parameters: optimizer(loss) finds them"
 
 
 class _Scheduled(float):
@@ -36,9 +39,12 @@ class Hyperparameter:
         if isinstance(setting, DecayScheduler):
             return setting
         if not isinstance(setting, int | float | np.number | np.bool_):
+            is_collection = isinstance(setting, Iterable) and not isinstance(setting, str)
+            given = type(setting).__name__ if is_collection else repr(setting)
+            hint = _NO_PARAMETERS if is_collection and self._name == "lr" else ""
             raise TypeError(
                 f"{type(optimizer).__name__}: {self._name} must be a number or a DecayScheduler, "
-                f"not {setting!r}"
+                f"not {given}{hint}"
             )
         return self.value(optimizer, float(setting), 0)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import operator
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
@@ -24,6 +25,7 @@ from singa_like.opt.state import States
 from singa_like.opt.update import REMAINDER, Group, Member, Sharing, trace_update
 from singa_like.tensor import Tensor
 from singa_like.tensor.promotion import require_tensor
+from singa_like.tensor.tensor import live_parameters
 
 Parameters: TypeAlias = Tensor | Iterable[Tensor] | Mapping[str, Tensor]
 Settings: TypeAlias = Mapping[str, float]
@@ -138,6 +140,14 @@ class Optimizer:
         self.update(param, grad)
 
     def step(self) -> None:
+        """Ends a step of `update` calls. It does not read `grad` attributes."""
+        is_unused = self.step_counter == 0 and not any(self._states)
+        if is_unused and any(p.grad is not None for p in list(live_parameters.values())):
+            warnings.warn(
+                f"{type(self).__name__}: step() changes nothing without update(). In place of "
+                "loss.backward() and step(), call optimizer(loss)",
+                stacklevel=2,
+            )
         self._record_step([])
         self._end_step()
 
@@ -295,7 +305,7 @@ def nothing_to_update(optimizer: object, params: Parameters | None) -> RuntimeEr
     return RuntimeError(
         f"{type(optimizer).__name__}: the loss depends on no parameter"
         f"{'' if params is None else ' among params'}. Was it computed in evaluation mode, "
-        "under no_grad(), or from detached values?"
+        "under no_grad(), or from detached values? A Tensor of your own needs stores_grad=True"
     )
 
 

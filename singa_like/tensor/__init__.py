@@ -26,12 +26,12 @@ from singa_like.tensor.creation import (
     from_dlpack,
     from_numpy,
     full,
+    full_like,
     gaussian,
+    linspace,
     ones,
     ones_like,
-    permutation,
     product,
-    random,
     sizeof,
     to_host,
     to_numpy,
@@ -52,6 +52,8 @@ from singa_like.tensor.elementwise import (
     exp,
     ge,
     gt,
+    isfinite,
+    isnan,
     le,
     log,
     lt,
@@ -69,6 +71,7 @@ from singa_like.tensor.functions import (
     concatenate,
     contiguous,
     cumsum,
+    pad_sequences,
     repeat,
     reshape,
     softmax,
@@ -83,7 +86,9 @@ from singa_like.tensor.functions import (
     triu,
     var,
 )
+from singa_like.tensor.namespaces import not_in
 from singa_like.tensor.products import einsum, mult, tensordot
+from singa_like.tensor.sampling import categorical, permutation, randint, randn, randn_like, random
 from singa_like.tensor.tensor import Tensor
 
 bfloat16: Any
@@ -104,6 +109,7 @@ __all__ = [
     "bernoulli",
     "bfloat16",
     "bool",
+    "categorical",
     "ceil",
     "concat",
     "concatenate",
@@ -122,6 +128,7 @@ __all__ = [
     "from_dlpack",
     "from_numpy",
     "full",
+    "full_like",
     "gaussian",
     "ge",
     "gt",
@@ -129,15 +136,22 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "isfinite",
+    "isnan",
     "le",
+    "linspace",
     "log",
     "lt",
     "mult",
     "ones",
     "ones_like",
+    "pad_sequences",
     "permutation",
     "pow",
     "product",
+    "randint",
+    "randn",
+    "randn_like",
     "random",
     "repeat",
     "reshape",
@@ -175,4 +189,4 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name == "bfloat16":
         return types.bfloat16().type
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    raise not_in(__name__, name)

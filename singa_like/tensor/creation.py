@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from singa_like.device import Device
-from singa_like.ir.types import FLOAT64, Array, as_dtype
-from singa_like.ops.sorting import argsort
+from singa_like.ir.types import Array, as_dtype
 from singa_like.tensor import dlpack
-from singa_like.tensor.base import apply
 from singa_like.tensor.promotion import as_array, require_tensor
 from singa_like.tensor.tensor import Tensor
 
@@ -41,18 +39,17 @@ def ones(shape: Sequence[int], device: Device | None = None, dtype: Any = None) 
     return full(shape, 1, device, dtype)
 
 
-def random(shape: Sequence[int], device: Device | None = None) -> Tensor:
-    """Uniform in [0, 1)."""
-    return Tensor(shape, device).uniform(0, 1)
-
-
 def zeros_like(t: Tensor) -> Tensor:
     require_tensor(t)
     return zeros(t.shape, t.device, t.dtype)
 
 
+def full_like(t: Tensor, value: float) -> Tensor:
+    return zeros_like(t).set_value(value)
+
+
 def ones_like(t: Tensor) -> Tensor:
-    return zeros_like(t).set_value(1)
+    return full_like(t, 1)
 
 
 def arange(*bounds: float, device: Device | None = None, dtype: Any = None) -> Tensor:
@@ -60,16 +57,17 @@ def arange(*bounds: float, device: Device | None = None, dtype: Any = None) -> T
     return Tensor(device=device, dtype=dtype and as_dtype(dtype), data=np.arange(*bounds))
 
 
+def linspace(
+    start: float, stop: float, count: int, device: Device | None = None, dtype: Any = None
+) -> Tensor:
+    """`count` evenly spaced numbers, with both ends among them."""
+    return Tensor(device=device, dtype=dtype, data=np.linspace(start, stop, count))
+
+
 def eye(
     rows: int, columns: int | None = None, device: Device | None = None, dtype: Any = None
 ) -> Tensor:
     return Tensor(device=device, dtype=dtype, data=np.eye(rows, columns, dtype=np.float32))
-
-
-def permutation(count: int, device: Device | None = None) -> Tensor:
-    """The integers below `count`, shuffled by the device's generator, which checkpoints hold."""
-    draws = Tensor((count,), device, FLOAT64).uniform(0, 1)
-    return apply(argsort, draws, axis=0, descending=False, count=draws.size())
 
 
 def from_dlpack(source: Any, copy: bool = False) -> Tensor:

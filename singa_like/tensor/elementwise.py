@@ -1,5 +1,6 @@
 """Python's operators as functions, and the elementary functions."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -93,6 +94,15 @@ def ge(t: Operand, x: Operand) -> Any:
 
 def eq(t: Operand, x: Operand) -> Any:
     return compare(ops.equal, t, x)
+
+
+def isnan(t: Tensor) -> Any:
+    require_tensor(t)
+    return ~eq(t, t)
+
+
+def isfinite(t: Tensor) -> Any:
+    return lt(abs(floating(t)), math.inf)
 
 
 def axpy(alpha: float, x: Tensor, y: Tensor) -> Tensor:

@@ -2,15 +2,25 @@
 
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from singa_like.ir.types import INT64, ceil_div
 from singa_like.ops import elementwise, movement, normalization, reduction, sorting
 from singa_like.ops.along import take_along
 from singa_like.tensor.axes import Axes, checked_axes, checked_axis
 from singa_like.tensor.base import apply
 from singa_like.tensor.elementwise import into
-from singa_like.tensor.promotion import beside, floating, promoted, require_tensor, scalar, summable
+from singa_like.tensor.promotion import (
+    as_array,
+    beside,
+    floating,
+    promoted,
+    require_tensor,
+    scalar,
+    summable,
+)
 from singa_like.tensor.tensor import Tensor
 
 
@@ -38,6 +48,29 @@ def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     parts: Sequence[Tensor] = promoted(*tensors)
     (axis,) = checked_axes("stack", parts[0], (axis,), parts[0].ndim() + 1)
     return apply(movement.stack, *parts, axis=axis)
+
+
+def pad_sequences(
+    sequences: Sequence[Any], value: float = 0, multiple: int = 1
+) -> tuple[Tensor, Tensor]:
+    """Lists or arrays of unequal lengths as one (batch, steps, ...) Tensor, and those lengths.
+
+    The steps are rounded up to a `multiple`, so that graph mode meets few shapes.
+    """
+    if any(isinstance(each, Tensor) and each.requires_grad for each in sequences):
+        raise TypeError("pad_sequences: gradients would be lost; use autograd.pad and stack")
+    arrays = [as_array(each) for each in sequences]
+    if not arrays or not all(a.ndim for a in arrays) or operator.index(multiple) < 1:
+        raise ValueError("pad_sequences: needs one or more sequences, and a positive multiple")
+    # An empty list has neither the others' dtype nor their further axes.
+    filled = [a for a in arrays if len(a)] or arrays
+    if len(shapes := {a.shape[1:] for a in filled}) > 1:
+        raise ValueError(f"pad_sequences: the steps must have one shape, not {sorted(shapes)}")
+    items, lengths = np.concatenate(filled), np.array([len(a) for a in arrays], INT64)
+    steps = ceil_div(int(lengths.max()), multiple) * multiple
+    padded = np.full((len(arrays), steps, *items.shape[1:]), value, items.dtype)
+    padded[np.arange(steps) < lengths[:, None]] = items
+    return Tensor(data=padded), Tensor(data=lengths)
 
 
 def repeat(t: Tensor, repeats: int | Sequence[int], axis: int | None = None) -> Tensor:

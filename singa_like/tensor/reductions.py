@@ -31,6 +31,10 @@ class Reductions(Arithmetic):
             raise ValueError(f"norm({self._type}): the order must be positive, not {ord}")
         return reduce(statistics.norm, floating(self), axis, keepdims, order=float(ord))
 
+    def logsumexp(self, axis: Axes = None, keepdims: bool = False) -> Self:
+        """`log(sum(exp(x)))`, without overflow."""
+        return reduce(statistics.logsumexp, floating(self), axis, keepdims)
+
     def l1(self) -> float:
         """The 1-norm divided by the size."""
         return self._norm_by_size(1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 from weakref import WeakValueDictionary, ref
@@ -25,7 +26,7 @@ from singa_like.ir.types import (
     kind_of,
 )
 from singa_like.ops import movement, random
-from singa_like.tensor.axes import checked_axes, reshaped
+from singa_like.tensor.axes import Axes, checked_axes, checked_axis, reshaped
 from singa_like.tensor.backward import find_gradients
 from singa_like.tensor.base import TensorBase, apply
 from singa_like.tensor.history import origins
@@ -35,7 +36,15 @@ from singa_like.tensor.reading import Readable
 from singa_like.tensor.reductions import Reductions
 from singa_like.tensor.rows import RowArithmetic
 
-_UNCOPIED = ("_owner", "_is_selection", "_shared", "_is_given", "_weak_self", "_replica")
+_UNCOPIED = (
+    "_owner",
+    "_is_selection",
+    "_shared",
+    "_is_given",
+    "_weak_self",
+    "_replica",
+    "_gradient_lacks_history",
+)
 
 live_parameters: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 """By id, oldest first."""
@@ -53,6 +62,8 @@ class Tensor(RowArithmetic, Reductions, Readable):
     _parameters_made = 0
     _is_selection = False
     _is_transpose = False
+    _gradient_lacks_history = False
+    """Whether the last `grad` for this Tensor was without `create_graph`."""
     _replica: Any = None
     """What ties a weight to its copies on other ranks."""
     _part: Any = None
@@ -69,7 +80,11 @@ class Tensor(RowArithmetic, Reductions, Readable):
         creator: Any = None,
         name: str | None = None,
     ) -> None:
-        self.device, shape = resolve(device), as_shape(shape)
+        self.device = resolve(device)
+        try:
+            shape = as_shape(shape)
+        except TypeError as error:
+            raise TypeError(f"for the shape, {error}. Give values as Tensor(data=...)") from None
         source = np.zeros((), FLOAT32) if data is None else as_array(data)
         if data is not None:
             if shape and shape != source.shape:
@@ -176,6 +191,29 @@ class Tensor(RowArithmetic, Reductions, Readable):
         result = apply(movement.transpose, self, axes=order)
         result._is_transpose = list(order) != sorted(order)
         return result
+
+    def swapaxes(self, first: int, second: int) -> Tensor:
+        a, b = (checked_axis("swapaxes", self, axis) for axis in (first, second))
+        return self.transpose([{a: b, b: a}.get(axis, axis) for axis in range(self.ndim())])
+
+    def flatten(self, start: int = 0) -> Tensor:
+        """Joins the axes from `start` on into one."""
+        start = start and checked_axis("flatten", self, start)
+        return self.reshape((*self.shape[:start], math.prod(self.shape[start:])))
+
+    def squeeze(self, axis: Axes = None) -> Tensor:
+        """Drops the given axes, or by default all those of extent 1."""
+        axes = checked_axes("squeeze", self, () if axis is None else axis)
+        if any(self.shape[axis] != 1 for axis in axes):
+            raise ValueError(f"squeeze({self._type}): axes {axes} must have extent 1")
+        extents = enumerate(self.shape)
+        return self.reshape([n for i, n in extents if (i not in axes if axes else n != 1)])
+
+    def unsqueeze(self, axis: int | Sequence[int]) -> Tensor:
+        """`axis` gives the places of the new axes in the result."""
+        rank, old = self.ndim() + len(as_integers(axis)), iter(self.shape)
+        axes = checked_axes("unsqueeze", self, axis, rank)
+        return self.reshape([1 if i in axes else next(old) for i in range(rank)])
 
     def repeat(self, repeats: int | Sequence[int], axis: int | None = None) -> Tensor:
         """As NumPy's: each element so many times, along `axis` or else in the flattened Tensor."""

@@ -26,6 +26,11 @@ def paired(name, x, t, *samples, **options):
     )
 
 
+def huber(x, t, delta):
+    near = np.minimum(abs(x - t), delta)
+    return np.mean(near**2 / 2 + delta * (abs(x - t) - near)).reshape(1)
+
+
 ROWS = [
     Row(
         "softmax_cross_entropy",
@@ -108,4 +113,19 @@ ROWS = [
         ],
     ),
     paired("ranking_loss", X, weights, Case(flipped(5, 3), X(5, 3), 1.5)),
+    Row(
+        "l1_loss",
+        autograd.l1_loss,
+        lambda x, t: np.mean(abs(x - t)).reshape(1),
+        [Case(X(5, 19), weights(5, 19))],
+        ["float32"],
+    ),
+    Row(
+        "huber_loss",
+        autograd.huber_loss,
+        huber,
+        [Case(X(5, 19), weights(5, 19), 0.7)],
+        ["float32"],
+        bad=[Bad(Case(X(2), X(2), 0), ValueError, "delta must be positive")],
+    ),
 ]

@@ -230,4 +230,15 @@ ROWS = [
     ordering("argsort"),
     topk(0),
     topk(1, **POSITIONS),
+    Row(
+        "logsumexp",
+        Tensor.logsumexp,
+        np.logaddexp.reduce,
+        [Case(X(5, 19), axis=1)],
+        ["float32"],
+        edges=[
+            Case(Given([[1e4, 1e4], [-np.inf, -np.inf], [np.inf, 0]]), axis=1),
+            Case(X(0, 3), axis=0),
+        ],
+    ),
 ]

@@ -293,4 +293,22 @@ ROWS = [
     ),
     blocks("depth_to_space", (2, 8, 3, 4), (2, 27, 33, 41)),
     blocks("space_to_depth", (2, 3, 4, 6), (2, 3, 99, 123)),
+    Row(
+        "swapaxes",
+        Tensor.swapaxes,
+        np.swapaxes,
+        [Case(X(2, 3, 4), 0, -1), Case(X(2, 3), 1, 1)],
+        ["float32"],
+        bad=[Bad(Case(X(2, 3), 0, 2), ValueError, "swapaxes.*axis 2")],
+    ),
+    Row(
+        "flatten_method",
+        Tensor.flatten,
+        lambda x, start=0: x.reshape(*x.shape[:start], -1),
+        [Case(X(2, 3, 4), -2), Case(X())],
+        ["float32"],
+        bad=[Bad(Case(X(2, 3), 2), ValueError, "flatten.*axis 2")],
+    ),
+    Row("squeeze_method", Tensor.squeeze, np.squeeze, [Case(X(1, 3, 1))], ["float32"]),
+    Row("unsqueeze_method", Tensor.unsqueeze, np.expand_dims, [Case(X(3), -1)], ["float32"]),
 ]

@@ -122,4 +122,23 @@ ROWS = [
     exact_unary("identity", autograd.identity, np.copy),
     exact_unary("pos", operator.pos, np.positive, bad=[]),
     unary("_not", autograd._not, np.logical_not, ANY, **COMPARES),
+    Row(
+        "log_sigmoid",
+        autograd.log_sigmoid,
+        lambda x: -np.logaddexp(0, -x),
+        [Case(X(3, 19))],
+        ["float32"],
+        edges=[Case(Given([-1e4, 1e4, -np.inf]))],
+    ),
+    *(
+        Row(
+            name,
+            getattr(tensor, name),
+            getattr(np, name),
+            [Case(Given(SPECIAL))],
+            ["float32"],
+            **COMPARES,
+        )
+        for name in ("isnan", "isfinite")
+    ),
 ]
