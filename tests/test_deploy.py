@@ -12,7 +12,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from benchmarks.deployed import Api, Buffer
-from singa_like import autograd, deploy, layer, module, tensor
+from singa_like import autograd, deploy, layer, module, parallel, tensor
 from singa_like.backends.cpu.target import host
 from tests.support import (
     ROOT,
@@ -473,3 +473,10 @@ def test_the_manual_names_everything_and_its_samples_run(tmp_path, monkeypatch):
     printed = output_of(program("cc", "main.c", tmp_path / "out", "-Lout", "-lscorer"))
     expected = names["net"](tensor.from_numpy(np.float32([[1, 2, 3, 4]])))
     assert_close(np.float32([printed.split()]), expected.numpy())
+
+
+def test_a_model_of_slabs_is_exported_from_one_process(tmp_path):
+    x = randn(1, 1, 3, 2)
+    files = deploy.export_library(lambda x: (parallel.split(x) * 2).whole(), [x], tmp_path)
+    with created(api := Api(files), files) as handle:
+        assert_same(run(api, handle, x.numpy())[0], 2 * x.numpy())

@@ -131,6 +131,8 @@ def receive(
 
 def route(x: Tensor, group: Group, there: Moves, back: Moves | None = None) -> Tensor:
     """By default, the gradient goes back the way that the value came."""
+    if group.size == 1:
+        return x.clone()  # With no exchange in it, a model can be exported.
     by = post(group.engine(x.device))
     return apply(collective.route, x, post=by, there=there, back=back or there.reversed())
 
