@@ -139,8 +139,8 @@ class Run:
 
     def set_callback_states(self, states: Mapping[str, Any]) -> None:
         saved, group = states["callbacks"], model_group()
-        for name, callback in self._named_callbacks().items() if len(saved) == group.size else ():
-            if (own := saved[group.rank].get(name)) is not None:
+        for name, callback in self._named_callbacks().items():
+            if (own := saved[group.rank % len(saved)].get(name)) is not None:
                 callback.set_states(own, self)
 
     def _named_callbacks(self) -> dict[str, Callback]:

@@ -33,7 +33,12 @@ class EarlyStopping(Callback):
         self._best: dict[str, Tensor] | None = None
 
     def begin(self, run: Run) -> None:
-        self._best = self._best if run.history else None
+        self._best = self._best if run.history and self.restore_best else None
+        if self._best is not None and _shapes(self._best) != _shapes(run.model.get_states()):
+            raise ValueError(
+                "EarlyStopping: the best weights were saved with the model shared among other "
+                "ranks. Resume on as many for each model, or with restore_best=False"
+            )
         self._stop_if_stale(run)
 
     def after_epoch(self, run: Run) -> None:
@@ -61,3 +66,7 @@ class EarlyStopping(Callback):
             if cost < lowest - self.min_delta:
                 best, lowest = epoch, cost
         return best
+
+
+def _shapes(weights: dict[str, Tensor]) -> dict[str, tuple[int, ...]]:
+    return {name: weight.shape for name, weight in weights.items()}

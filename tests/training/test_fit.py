@@ -174,6 +174,13 @@ def test_the_best_epochs_are_kept_and_restored(tmp_path):
     assert_same_states(weights(run.model), script.weights[3])
 
 
+def test_best_weights_from_another_sharing_of_the_model_are_refused():
+    stopping, run = train.EarlyStopping(), fit(Net(opt.SGD()), 1)
+    stopping.set_states({name: t[:1] for name, t in run.model.get_states().items()}, run)
+    with pytest.raises(ValueError, match="shared among other ranks"):
+        stopping.begin(run)
+
+
 def test_logs_hold_the_history_and_names_stay_text(tmp_path):
     logs = train.CSVLog(tmp_path / "log.csv"), train.TensorBoard(tmp_path / "board", every=2)
     run = fit(Net(opt.SGD()), 2, Scripted(1, 2, name="=A1,"), *logs)
