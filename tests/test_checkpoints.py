@@ -6,6 +6,7 @@ import os
 import signal
 import stat
 import zipfile
+import zlib
 
 import numpy as np
 import pytest
@@ -90,6 +91,15 @@ def write_singa_zip(path, weights, aux):
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("tensor_dict.npz", packed.getvalue())
         archive.writestr("states_attr.json", json.dumps(attributes))
+
+
+def rewrite_manifest(path, change):
+    """Keeps its checksum right."""
+    with safetensors.safe_open(path, "np") as file:
+        metadata = file.metadata()
+    text = metadata["singa_like.manifest"] = change(metadata["singa_like.manifest"])
+    metadata["singa_like.checksum"] = str(zlib.crc32(text.encode()))
+    safetensors.numpy.save_file(safetensors.numpy.load_file(path), path, metadata)
 
 
 def arrays_of(model):
@@ -261,6 +271,38 @@ def test_a_damaged_file_is_refused_or_loads_whole(path, kind):
             assert (in_bits(aux), everything(target)) == expected
             target.load_states(start)
     assert refused > len(versions) / 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('{"weights"', '["weights"'),
+        ('"checksums"', '"others"'),
+        ('"aux": ', '"aux": ' + "[" * 100_000),
+        ('"random_state": {"tuple": [', '"random_state": {"tuple": [0, '),
+        ('["steps", 2]', '["steps", "2"]'),
+        ('["slots", {', '["other", {'),
+        ('{"tensor": "@', '{"array": "@'),
+        ('["lr", 0.1]', '["lr", {"dict": [["schedule", "Absent"]]}]'),
+    ],
+    ids=range(8),
+)
+@pytest.mark.one_device
+def test_a_malformed_manifest_is_refused_though_its_checksum_is_right(path, old, new):
+    trained(graph=False).save_states(path)
+    rewrite_manifest(path, lambda text: text.replace(old, new, 1))
+    assert "malformed" in refusal(trained(1, graph=False), path)[0]
+
+
+@pytest.mark.one_device
+def test_a_size_that_a_zip_only_claims_is_not_allocated(path):
+    header, packed = {"descr": "<f4", "fortran_order": False, "shape": (2**50,)}, io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as inner, inner.open("W.npy", "w") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("tensor_dict.npz", packed.getvalue())
+        archive.writestr("states_attr.json", "{}")
+    assert "does not fit its shape" in refusal(trained(0), path)[0]
 
 
 def test_a_later_format_is_refused(path, monkeypatch):

@@ -16,6 +16,10 @@ class Contents(NamedTuple):
     aux: Any
 
 
+MALFORMED = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+"""What Python raises when it is given data of another form than it expects."""
+
+
 class CheckpointError(ValueError):
     """A file that is damaged, or does not fit the model."""
 

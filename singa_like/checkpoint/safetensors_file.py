@@ -10,7 +10,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from singa_like.checkpoint.contents import CheckpointError, Contents
+from singa_like.checkpoint.contents import MALFORMED, CheckpointError, Contents
+from singa_like.checkpoint.form import malformed
 from singa_like.checkpoint.nesting import flatten, unflatten
 from singa_like.checkpoint.replacing import require_replaceable, sync, sync_folder
 from singa_like.ir.types import Array, bfloat16
@@ -70,16 +71,22 @@ def read(path: Path) -> Contents:
     text = metadata.get(_MANIFEST, "")
     if metadata.get(_CHECKSUM) != str(zlib.crc32(text.encode())):
         raise CheckpointError(path, ["its manifest is damaged"])
-    manifest = json.loads(text)
-    damaged = [
-        f"{name} is {'damaged' if name in arrays else 'missing'}"
-        for name, checksum in manifest["checksums"].items()
-        if name not in arrays or _checksum(arrays[name]) != checksum
-    ]
-    if damaged:
-        raise CheckpointError(path, damaged)
-    others = (unflatten(manifest[name], arrays) for name in Contents._fields[1:])
-    return Contents({name: arrays[name] for name in manifest["weights"]}, *others)
+    try:
+        manifest = json.loads(text)
+        faults = [
+            f"{name} is {'damaged' if name in arrays else 'missing'}"
+            for name, checksum in manifest["checksums"].items()
+            if name not in arrays or _checksum(arrays[name]) != checksum
+        ]
+        if not faults:
+            others = (unflatten(manifest[name], arrays) for name in Contents._fields[1:])
+            contents = Contents({name: arrays[name] for name in manifest["weights"]}, *others)
+            faults = [f"{part} is malformed" for part in malformed(contents)]
+    except MALFORMED as error:
+        faults = [f"its manifest is malformed: {error!r}"]
+    if faults:
+        raise CheckpointError(path, faults)
+    return contents
 
 
 def _checksum(array: Array) -> int:

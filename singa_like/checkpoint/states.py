@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from singa_like.checkpoint import parts, ranks, safetensors_file, singa_zip
-from singa_like.checkpoint.contents import CheckpointError, Contents
+from singa_like.checkpoint.contents import MALFORMED, CheckpointError, Contents
 from singa_like.device import Device, get_default_device
 from singa_like.device.scope import current, scoped
 from singa_like.ir.types import Array, kind_of
@@ -61,27 +61,34 @@ def restore(
     if parts.is_shared(model, tensors):
         try:
             contents = parts.own_view(contents, model, tensors)
-        except ValueError as error:
+        except MALFORMED as error:
             raise CheckpointError(path, [str(error)]) from None
+    held = optimizers_of(model) if resumes and contents.optimizers else {}
+    spread = [
+        n for n, each in held.items() if isinstance(each, DistOpt) and n in contents.optimizers
+    ]
+    try:
+        contents = ranks.own_view(contents, spread) if spread else contents
+    except MALFORMED as error:
+        raise CheckpointError(path, [f"the ranks' own states are malformed: {error!r}"]) from None
     faults, restorations = list(_differences(tensors, contents.weights, exact=resumes)), []
     if any(name not in tensors for name in contents.weights) and has_unbuilt_layers(model):
         faults.append(
             "some layers have yet to make their weights: call compile, or the model, first"
         )
 
-    held = optimizers_of(model) if resumes and contents.optimizers else {}
     if held and held.keys() != contents.optimizers.keys():
         faults.append(
             f"the file has the optimizers {list(contents.optimizers)}; the model, {list(held)}"
         )
-    spread = [
-        n for n, each in held.items() if isinstance(each, DistOpt) and n in contents.optimizers
-    ]
-    contents = ranks.own_view(contents, spread) if spread else contents
     for name in [name for name in held if name in contents.optimizers]:
         optimizer, saved = held[name], contents.optimizers[name]
         inner = optimizer.opt if isinstance(optimizer, DistOpt) else optimizer
-        found, put_back = restoration(inner, saved, tensors)
+        try:
+            found, put_back = restoration(inner, saved, tensors)
+        except MALFORMED as error:
+            faults.append(f"{name}: its state is malformed: {error!r}")
+            continue
         faults += [f"{name}: {fault}" for fault in found]
         restorations.append(put_back)
         if isinstance(optimizer, DistOpt):
