@@ -20,6 +20,7 @@ from singa_like.sonnx.values import ModelError
 _MOST_BYTES = (2 << 30) - (1 << 20)
 _SMALLEST_EXTERNAL, _ALIGNMENT = 1024, 4096
 _TOKEN_BYTES = 8
+_COUNT = re.compile("[0-9]{1,20}")
 _MAY_HOLD_TENSORS = ("Graph", "Node", "Attribute", "Function", "TrainingInfo", "SparseTensor")
 
 
@@ -98,6 +99,9 @@ def _locate(tensor: TensorProto, model: Path) -> _Stretch:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
     subject = f"{model}: the external data of {tensor.name!r}, {location!r},"
+    # Text that is not UTF-8 comes as bytes.
+    if not all(isinstance(text, str) for text in entries.values()):
+        raise ModelError(f"{subject} is described by something that is not text")
     # This flavour of path knows both separators, and drives.
     written = PureWindowsPath(location)
     if written.anchor or ".." in written.parts or "\0" in location:
@@ -107,10 +111,10 @@ def _locate(tensor: TensorProto, model: Path) -> _Stretch:
     files = [Path(os.path.realpath(folder / location)) for folder in folders]
     if not all(any(map(file.is_relative_to, folders)) for file in files):
         raise ModelError(f"{subject} is a link that leads outside the model's folder")
-    file = next(filter(Path.is_file, files), None)
+    file = next(filter(os.path.isfile, files), None)
     if file is None:
         raise ModelError(f"{subject} is missing")
-    if not all(entries.get(key, "0").isdecimal() for key in ("offset", "length")):
+    if not all(_COUNT.fullmatch(entries.get(key, "0")) for key in ("offset", "length")):
         raise ModelError(f"{subject} has an offset or length that is no count of bytes")
     size, offset = file.stat().st_size, int(entries.get("offset", 0))
     length = int(entries.get("length", _size(tensor) or max(size - offset, 0)))
@@ -125,7 +129,7 @@ def _size(tensor: TensorProto) -> int:
         return 0
     dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
     is_plain = dtype.kind != "O" and (dtype.itemsize > 1 or dtype.kind in "biu")
-    return math.prod(tensor.dims) * dtype.itemsize if is_plain else 0
+    return max(math.prod(tensor.dims), 0) * dtype.itemsize if is_plain else 0
 
 
 def _tensors(message: Message) -> Iterator[TensorProto]:

@@ -14,9 +14,10 @@ from singa_like.device.device import cpu
 from singa_like.device.scope import scoped
 from singa_like.sonnx.program import Program, Step
 from singa_like.sonnx.registry import Translator
-from singa_like.sonnx.values import Value, as_known, as_tensor, is_known
+from singa_like.sonnx.values import ModelError, Value, as_known, as_tensor, is_known
 
 _ERRORS_OF_A_NODE = (IndexError, NotImplementedError, TypeError, ValueError)
+_SIGNS_OF_BAD_OPERANDS = (ArithmeticError, AttributeError, KeyError)
 
 
 class Subgraph:
@@ -53,6 +54,10 @@ def run_step(step: Step, values: MutableMapping[str, Value], device: Device) -> 
     except _ERRORS_OF_A_NODE as error:
         error.args = (f"in the {step}: {error}",)
         raise
+    except _SIGNS_OF_BAD_OPERANDS as error:
+        raise ModelError(
+            f"the {step} has inputs or attributes that are not valid: {error}"
+        ) from error
     if any(step.outputs[len(results) :]):
         raise NotImplementedError(f"the {step} has outputs that are not supported")
     values.update((name, y) for name, y in zip(step.outputs, results, strict=False) if name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,17 +18,19 @@ from singa_like.sonnx import operators  # noqa: F401
 from singa_like.sonnx.arguments import Inputs
 from singa_like.sonnx.interpreter import run_step, steps_for
 from singa_like.sonnx.program import Step, parse_model
-from singa_like.sonnx.values import Value, array_of, as_tensor
+from singa_like.sonnx.values import Value, array_of, as_tensor, blaming_the_model
 from singa_like.sonnx.weights import Role, roles
 from singa_like.tensor import Tensor
 
 # These give a constant a name of its own. Exporters make equal weights share one in this way.
 _SOURCES = ("Constant", "Identity")
+_MOST_FOLDED = 1 << 24
 
 
 class Network:
     """It holds no weights. Those are passed to each run, so that a Module can own them."""
 
+    @blaming_the_model()
     def __init__(self, model: ModelProto) -> None:
         self._read(_outline(model))
         self.constants: dict[str, Any] = dict(self.program.constants)
@@ -48,6 +51,7 @@ class Network:
         self._folded: set[Step] = set()
         self._own_steps = functools.lru_cache(16)(self._own_steps)  # type: ignore[method-assign]
 
+    @blaming_the_model()
     def take_weights(self, device: Device) -> dict[str, Tensor]:
         """Makes Tensors of the weights and statistics, and folds what the other constants give."""
         program = self.program._replace(
@@ -60,7 +64,7 @@ class Network:
         }
         for step in self._folded:
             step.options = {}
-        self._fold(_is_pure)
+        self._fold(lambda step: _is_pure(step) and not self._may_be_huge(step))
         return weights
 
     def outputs(self, last_layers: int | None, aux_output: Sequence[str]) -> tuple[str, ...]:
@@ -91,9 +95,21 @@ class Network:
         """Not from an initializer that is also an input, since a caller may replace that."""
         for step in self.program.steps:
             fixed = (n in self.constants and n not in self.inputs.optional for n in step.reads)
-            if step not in self._folded and is_wanted(step) and all(fixed):
+            if step not in self._folded and all(fixed) and is_wanted(step):
                 run_step(step, self.constants, cpu)
                 self._folded.add(step)
+
+    def _may_be_huge(self, step: Step) -> bool:
+        """A few bytes can ask for any size. That waits for a run, so that loading stays cheap."""
+        assert step.translator is not None
+        static = [
+            name for n, name in enumerate(step.inputs) if name and n in step.translator.static
+        ]
+        settings = [*map(self.constants.get, static), *step.options.values()]
+        numbers = [np.ravel(x) for x in settings if isinstance(x, int | tuple | np.ndarray)]
+        sizes = (abs(n) for x in numbers if x.dtype.kind in "iuf" for n in x.tolist())
+        # The ends of a Slice are often the largest integers, and it cannot grow.
+        return step.op_type != "Slice" and math.prod(max(float(n), 1) for n in sizes) > _MOST_FOLDED
 
 
 def _outline(model: ModelProto) -> ModelProto:

@@ -13,10 +13,16 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 
 from singa_like.ir.types import Array
 from singa_like.sonnx.registry import Translator, translator_for
-from singa_like.sonnx.values import ModelError, UnsupportedError, array_of, dtype_of
+from singa_like.sonnx.values import (
+    ModelError,
+    UnsupportedError,
+    array_of,
+    blaming_the_model,
+    dtype_of,
+)
 
 OLDEST_OPSET = 7
-_DEEPEST_NESTING = 64
+_DEEPEST_NESTING, _MOST_INLINED = 64, 1 << 22
 
 
 @dataclass(eq=False)
@@ -58,11 +64,13 @@ class Program(NamedTuple):
     output_types: Sequence[TypeProto] = ()
 
 
+@blaming_the_model()
 def parse_model(model: ModelProto) -> Program:
     """Raises one error that lists everything in the model that is not supported."""
     if not model.HasField("graph") or not model.opset_import:
         raise ModelError("the model has no graph, or no opset; the file may be empty or cut short")
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    _require_bounded(model.graph, functions)
     parser = Parser(_opsets(model.opset_import), functions, {}, 0)
     opset, newest = parser.opsets.get("", OLDEST_OPSET), defs.onnx_opset_version()
     if not OLDEST_OPSET <= opset <= newest:
@@ -101,6 +109,7 @@ class Parser(NamedTuple):
         program = self._program(inputs, outputs, constants, graph.node)
         return program._replace(output_types=[value.type for value in graph.output])
 
+    @blaming_the_model()
     def function(self, node: NodeProto, types: Sequence[TypeProto] = ()) -> Program:
         """The body of a node that has no translator, for inputs of these `types`."""
         if self.depth > _DEEPEST_NESTING:
@@ -141,7 +150,7 @@ class Parser(NamedTuple):
         label = f"{domain}.{node.op_type}".lstrip(".")
         translator = translator_for(domain, node.op_type, self.opsets[domain])
         if schema is not None:
-            _check_node(step, schema, {a.name for a in self._attributes(node)})
+            _check_node(step, schema, {a.name: a.type for a in self._attributes(node)})
         if schema is None or translator is None:
             if schema is not None and schema.has_function:
                 step.bodies[None] = self.function(node)
@@ -237,6 +246,26 @@ def _standard_body(
     return body
 
 
+def _require_bounded(
+    graph: GraphProto, functions: Mapping[tuple[str, str, str], FunctionProto]
+) -> None:
+    """A few functions that each call the next twice stand for more nodes than could be read."""
+    sizes: dict[tuple[str, str, str], int] = {}
+
+    def inlined(nodes: Iterable[NodeProto]) -> int:
+        total = 0
+        for node in nodes:
+            key = node.domain, node.op_type, node.overload
+            if key in functions and key not in sizes:
+                sizes[key] = 0  # One that calls itself is refused when it is read.
+                sizes[key] = inlined(functions[key].node)
+            total += 1 + sizes.get(key, 0) + sum(inlined(a.g.node) for a in node.attribute)
+        return total
+
+    if functions and (count := inlined(graph.node)) > _MOST_INLINED:
+        raise UnsupportedError(f"the model's functions expand to {count} nodes")
+
+
 def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
@@ -255,7 +284,7 @@ def _check_type(of: TypeProto) -> None:
         raise UnsupportedError(f"the {kind.replace('_', ' ')}")
 
 
-def _check_node(step: Step, schema: defs.OpSchema, attributes: set[str]) -> None:
+def _check_node(step: Step, schema: defs.OpSchema, attributes: Mapping[str, int]) -> None:
     if not schema.min_input <= len(step.inputs) <= schema.max_input:
         raise ModelError(f"the {step} cannot have {len(step.inputs)} inputs")
     if not schema.min_output <= len(step.outputs) <= schema.max_output:
@@ -266,6 +295,9 @@ def _check_node(step: Step, schema: defs.OpSchema, attributes: set[str]) -> None
     for name, attribute in schema.attributes.items():
         if attribute.required and name not in attributes:
             raise ModelError(f"the {step} lacks its attribute {name}")
+        kind: Any = attribute.type
+        if name in attributes and attributes[name] != kind.value:
+            raise ModelError(f"the attribute {name} of the {step} must be {kind.name}")
 
 
 def _in_order(steps: Sequence[Step], given: set[str]) -> Sequence[Step]:

@@ -1,12 +1,15 @@
 """What flows along a model's edges, and how ONNX's tensors and types become ours."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
+from onnx.shape_inference import InferenceError
 
+from singa_like.checkpoint.contents import MALFORMED
 from singa_like.device import Device
 from singa_like.device.device import cpu
 from singa_like.device.scope import scoped
@@ -25,6 +28,19 @@ class ModelError(ValueError):
 
 class UnsupportedError(NotImplementedError):
     """The model is valid, but uses something that this library lacks."""
+
+
+@contextlib.contextmanager
+def blaming_the_model() -> Iterator[None]:
+    """For work that reads nothing but the model, so that whatever goes wrong is its fault."""
+    try:
+        yield
+    except (ModelError, UnsupportedError):
+        raise
+    except NotImplementedError as error:
+        raise UnsupportedError(str(error)) from error
+    except (*MALFORMED, InferenceError) as error:
+        raise ModelError(f"the model is not valid: {error}") from error
 
 
 def dtype_of(element_type: int) -> DType:
@@ -47,6 +63,8 @@ def array_of(proto: TensorProto | onnx.SparseTensorProto) -> Array:
     dtype = dtype_of(proto.data_type)
     if proto.data_location == TensorProto.EXTERNAL:
         raise ModelError(f"the external data of {proto.name!r} is not loaded; use sonnx.load")
+    if min(proto.dims, default=0) < 0:
+        raise ModelError(f"the shape of {proto.name!r} has a negative extent")
     try:
         return numpy_helper.to_array(proto).astype(dtype, copy=False)
     except ValueError as error:

@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 
 from singa_like import layer, sonnx
 from singa_like.sonnx import files
+from tests.sonnx.test_import import model_of
 from tests.support import assert_close, normal, randn, run_python
 
 pytestmark = pytest.mark.one_device
@@ -111,6 +112,7 @@ def test_a_hugging_face_cache_loads(tmp_path):
         ({}, 4799, "too short.*4799 of 4800"),
         ({"offset": 8, "length": 4800}, 4800, "too short.*4800 of 4808"),
         ({"offset": -1}, 4800, "offset or length"),
+        ({"length": "9" * 5000}, 4800, "offset or length"),
     ],
 )
 def test_missing_or_short_data_is_named(tmp_path, entries, size, cause):
@@ -119,6 +121,55 @@ def test_missing_or_short_data_is_named(tmp_path, entries, size, cause):
         (tmp_path / "weights.bin").write_bytes(bytes(size))
     with pytest.raises(sonnx.ModelError, match=rf"'W', 'weights\.bin',.*{cause}"):
         sonnx.load(tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize(("name", "cause"), [(b"x" * 300, "is missing"), (b"\xff", "not text")])
+def test_data_whose_name_no_file_can_have_is_refused(tmp_path, name, cause):
+    path = tmp_path / "model.onnx"
+    with_external_data(path, "?" * len(name))
+    path.write_bytes(path.read_bytes().replace(b"location\x12\x01?", b"location\x12\x01" + name))
+    with pytest.raises(sonnx.ModelError, match=cause):
+        sonnx.load(path)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "cause"),
+    [
+        ("y = Softmax<axis = 0.5>(w)", "axis of the Softmax node 'y' must be INT"),
+        ("y = Softmax<axis = 5>(w)", "in the Softmax node 'y'"),
+        ("y = MatMul(w, w)", "in the MatMul node 'y'"),
+        ("y = Gather(w, n)", "in the Gather node 'y'"),
+        ("s = SequenceConstruct(w) y = Shape(s)", "Shape node 'y'"),
+    ],
+)
+def test_a_bad_node_is_a_model_error(nodes, cause):
+    model = model_of(f"m () => (float y) {{ {nodes} }}", w=np.ones((2, 3), int), n=[7])
+    with pytest.raises(sonnx.ModelError, match=cause):
+        sonnx.prepare(model).run([])
+
+
+def test_functions_that_double_at_each_level_are_refused():
+    header = '<domain: "own", opset_import: ["": 17, "own": 1]>'
+    calls = [
+        f"{header} F{n} (x) => (y) {{ h = own.F{n + 1}(x) y = own.F{n + 1}(h) }}" for n in range(50)
+    ]
+    model = model_of("m (float x) => (float y) { y = own.F0(x) }" + "\n".join(calls))
+    with pytest.raises(sonnx.UnsupportedError, match="expand to"):
+        sonnx.prepare(model)
+
+
+def test_a_negative_extent_is_refused():
+    model = linear_model()
+    model.graph.initializer[0].dims[0] = -1
+    with pytest.raises(sonnx.ModelError, match="negative extent"):
+        sonnx.prepare(model)
+
+
+def test_a_huge_constant_is_not_made_while_loading():
+    model = model_of("m () => (int64 y) { y = Range(a, b, a) }", a=1, b=2**50)
+    prepared = sonnx.prepare(model)
+    with pytest.raises(MemoryError):
+        prepared.run([])
 
 
 def test_a_model_whose_data_is_not_loaded_is_not_saved(tmp_path):

@@ -115,6 +115,8 @@ def mel_weight_matrix(
     output_datatype: int,
 ) -> Array:
     """Triangles, whose corners are evenly spaced in mels and then rounded down to whole bins."""
+    if not (0 <= lowest.item() <= highest.item() < math.inf and sample_rate.item() > 0):
+        raise ValueError(f"there are no bands from {lowest} to {highest} Hz at {sample_rate} Hz")
     length = dft_length.item()
     shifted = np.geomspace(700 + lowest.item(), 700 + highest.item(), bands.item() + 2, False)
     corners = (length + 1) * (shifted - 700) // sample_rate.item()
