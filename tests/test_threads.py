@@ -1,13 +1,16 @@
 """Kernel threads, Python threads and forks."""
 
 import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from singa_like import autograd, device, opt, tensor
 from singa_like.backends.cpu.threads import default_thread_count
+from singa_like.device.device import _random_lock
 from singa_like.device.scope import current
+from singa_like.ir.types import _types_lock
 from tests.support import (
     Classifier,
     assert_same_states,
@@ -127,3 +130,19 @@ def test_a_forked_child_trains_on_like_its_parent():
     assert result.returncode == 0, result.stderr
     child, parent = result.stdout.splitlines()
     assert child == parent
+
+
+@pytest.mark.parametrize("lock", [_random_lock, _types_lock], ids=["random", "types"])
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.one_device
+def test_a_child_does_not_wait_for_a_lock_that_another_thread_held(lock):
+    with ThreadPoolExecutor(1) as other:
+        other.submit(lock.acquire).result()
+        if (child := os.fork()) == 0:
+            signal.alarm(20)
+            try:
+                os._exit(tensor.random((1, 1, 13, 1, 1)).size())
+            finally:
+                os._exit(1)
+        other.submit(lock.release).result()
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 13

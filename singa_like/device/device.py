@@ -24,9 +24,12 @@ from singa_like.device.scope import current
 from singa_like.device.signature import Signature
 from singa_like.device.timeline import note, note_run, timelines
 from singa_like.ir.graph import Graph
+from singa_like.ir.locks import free_after_fork
 from singa_like.ir.types import Array, DType, Shape, dense_strides
 
 _DRAW_BITS = 44
+_FEW_INDICES = 1 << 13
+_random_lock = free_after_fork(threading.Lock())
 
 
 class Device:
@@ -41,7 +44,6 @@ class Device:
         self.trie = Trie()
         self.threads = default_thread_count()
         self._profile = Profile()
-        self._random_lock = threading.Lock()
         self._random_state, self._is_seeded = (0, 0), False
         self.has_chosen_threads = False
         self._compiles = self._kernels = self._arena_bytes = 0
@@ -160,16 +162,19 @@ class Device:
         return np.asarray(self.stored(value))
 
     def is_known_within(self, indices: Value, low: int, high: int) -> bool:
-        """Whether a check would pass. One that a GPU makes has to be waited for."""
-        if self.is_host:
-            return False
+        """Whether a check would pass.
+
+        One that a GPU makes has to be waited for, and on the CPU a small one costs less here.
+        """
         source: Any = indices
         if isinstance(indices, Pending):
-            source = (
-                recording.source(indices) if (recording := indices.recording) else indices.array
-            )
+            recording = None if self.is_host else indices.recording
+            source = recording.source(indices) if recording else indices.array
         if isinstance(source, np.ndarray):
-            return bool(low <= source.min() and source.max() < high)
+            if self.is_host and source.size > _FEW_INDICES:
+                return False
+            least, most = source.argmin(), source.argmax()  # Quicker to start than min and max.
+            return bool(low <= source.item(least) and source.item(most) < high)
         extremes = getattr(source, "extremes", None)
         return extremes is not None and low <= extremes[0] and extremes[1] < high
 
@@ -186,7 +191,7 @@ class Device:
 
         Ranks that were given the same seed draw alike, unless it `differs_by_rank`.
         """
-        with self._random_lock:
+        with _random_lock:
             if current.scope.buffering:
                 self.recording().will_change(self, "_random_state")
             seed, draws = self._random_state

@@ -15,10 +15,11 @@ from singa_like.device.recording import Flush, Value
 from singa_like.device.scope import Scope, current, scoped
 from singa_like.device.signature import Signature
 from singa_like.ir.graph import Graph, Node
+from singa_like.ir.locks import free_after_fork
 from singa_like.ops.composite import Call
 
 _execute = Device.execute
-_lock = threading.Lock()
+_lock = free_after_fork(threading.Lock())
 _watches = 0
 
 

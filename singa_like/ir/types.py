@@ -10,6 +10,8 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from singa_like.ir.locks import free_after_fork
+
 Shape: TypeAlias = tuple[int, ...]
 DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = np.ndarray[Any, Any]
@@ -67,7 +69,7 @@ class TensorType:
 
 
 _types: WeakValueDictionary[tuple[Shape, DType], TensorType] = WeakValueDictionary()
-_types_lock = threading.RLock()
+_types_lock = free_after_fork(threading.RLock())
 
 
 @functools.cache
