@@ -1,0 +1,1 @@
+"""Long, large and damaged inputs. `make stress` runs these, and `make test` does not."""
