@@ -37,6 +37,18 @@ class Pullback:
         gradients = self.call.op.graph(dy, *self.saved([*operands, y, *further]))
         return with_single_results(Graph([dy, *operands, y], gradients))
 
+    @functools.cached_property
+    def differentiable_parts(self) -> list[Call]:
+        """Each of its results as one op, on `dy` and those other inputs that it reads."""
+        dy, *others = self.differentiable.inputs
+        parts = []
+        for output in self.differentiable.outputs:
+            live = Graph((), [output]).live
+            parts.append(
+                Call(self.call.op.name, Graph([dy, *filter(live.__contains__, others)], [output]))
+            )
+        return parts
+
 
 class Signature:
     __slots__ = ("attrs", "op", "operands", "pullbacks", "runners", "types")

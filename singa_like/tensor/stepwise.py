@@ -9,8 +9,9 @@ from typing import Any
 
 from singa_like.device.recording import Value
 from singa_like.device.scope import scoped
-from singa_like.device.signature import Pullback, Signature, known, remember
-from singa_like.ir.graph import Graph, Node
+from singa_like.device.signature import Pullback
+from singa_like.ir.graph import Node
+from singa_like.ops.composite import Call
 from singa_like.ops.elementwise import add
 from singa_like.tensor.base import Creator, Custom, T, TensorBase, apply, is_tracked
 from singa_like.tensor.history import entries_behind, release
@@ -110,9 +111,10 @@ def gradients_with_history(
                 tensors[node] = source  # type: ignore[assignment]
             else:
                 tensors[node] = _with_history(dy._wrap(value, node.type, dy.device), source)
-    outputs = [node for node, is_chosen in zip(graph.outputs, chosen, strict=True) if is_chosen]
-    found = _interpreted(Graph(graph.inputs, outputs), tensors, dy)
-    return [found.get(node) for node in graph.outputs]
+    return [
+        _called(part, tensors) if is_chosen else None
+        for part, is_chosen in zip(pullback.differentiable_parts, chosen, strict=True)
+    ]
 
 
 def _is_unchanged(leaf: TensorBase, value: Value) -> bool:
@@ -127,13 +129,8 @@ def _with_history(x: T, source: Creator | TensorBase | None) -> T:
     return x
 
 
-def _interpreted(graph: Graph, inputs: Mapping[Node, T], like: T) -> dict[Node, T]:
-    tensors = dict(inputs)
-    for node in graph.nodes:
-        if node.args:
-            tensors[node] = apply(node.op, *(tensors[arg] for arg in node.args), **node.attrs)
-            continue
-        key = (node.op, *node.attrs.items())
-        signature = known.get(key) or remember(key, Signature(node.op, (), node.attrs))
-        tensors[node] = like._wrap(like.device.execute(signature, [])[0], node.type, like.device)
-    return tensors
+def _called(part: Call, tensors: Mapping[Node, T]) -> T:
+    (output,) = part.graph.outputs
+    if output in tensors:
+        return tensors[output]
+    return apply(part, *[tensors[node] for node in part.graph.inputs])
