@@ -81,7 +81,7 @@ def _uses(step: Step, uses: Mapping[str, set[Role]]) -> Iterator[tuple[str, Role
             yield name, "setting" if later == {"setting"} and step.op_type == "Mul" else role
 
 
-@np.errstate(invalid="ignore")  # A signalling NaN would warn.
+@np.errstate(all="ignore")  # A signalling NaN would warn, as would a float64 beyond float32.
 def _is_mask(array: Array) -> bool:
     """Zeros and ones, or zeros and what stands for minus infinity."""
     if not np.isin(array.flat[:64].astype(np.float32).clip(_MASKED), (_MASKED, 0, 1)).all():

@@ -158,6 +158,17 @@ def test_functions_that_double_at_each_level_are_refused():
         sonnx.prepare(model)
 
 
+def test_weights_beyond_float32_load_without_a_warning():
+    model = model_of("m (double[2] x) => (double[2] y) { y = Add(x, w) }", w=[1e300, 1])
+    assert list(sonnx.prepare(model).tensor_map) == ["w"]
+
+
+def test_a_scale_whose_result_has_no_integer_extent_is_refused():
+    model = model_of("m (float[2] x) => (float y) { y = Resize(x, , s) }", s=np.float32([1e30]))
+    with pytest.raises(ValueError, match="no result is as large"):
+        sonnx.prepare(model).run([normal(2)])
+
+
 def test_a_negative_extent_is_refused():
     model = linear_model()
     model.graph.initializer[0].dims[0] = -1

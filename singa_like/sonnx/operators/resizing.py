@@ -7,7 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from singa_like import autograd, tensor
-from singa_like.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array, DType, Shape
+from singa_like.ir.types import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    MAX_ELEMENTS,
+    Array,
+    DType,
+    Shape,
+)
 from singa_like.ops.resampling import Taps, resample, transposed_taps
 from singa_like.sonnx.registry import operator
 from singa_like.tensor import Tensor
@@ -129,6 +139,8 @@ def _extents(
     if len(given) != 1 or given[0].shape != olds.shape or (given[0] < 0).any():
         raise ValueError(f"needs either scales or sizes, none negative, for {len(olds)} axes")
     (wanted,) = given
+    if not (wanted.astype(FLOAT64) < MAX_ELEMENTS / olds.clip(1)).all():
+        raise ValueError(f"no result is as large as {wanted.tolist()} asks for")
     if wanted is scales:
         # In float32, so that 10 elements at a scale of 0.7 become 7.
         lengths = olds.astype(FLOAT32) * wanted
