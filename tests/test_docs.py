@@ -21,12 +21,13 @@ SAMPLES = {
 }
 # Their own tests also compare what the samples print.
 CHECKED_ELSEWHERE = {"deployment", "inspecting"}
-PACKAGES = (
-    "tensor autograd layer opt initializer device distributed sonnx data train parallel deploy"
-)
+PACKAGES = [
+    *("tensor", "autograd", "layer", "opt", "initializer", "device", "insight"),
+    *("distributed", "parallel", "sonnx", "data", "train", "deploy"),
+]
 
 
-@pytest.mark.parametrize("name", PACKAGES.split())
+@pytest.mark.parametrize("name", PACKAGES)
 def test_the_reference_names_all_that_a_package_exports(name):
     package = importlib.import_module(f"singa_like.{name}")
     words = set(re.findall(r"\w+", (ROOT / "docs/api.md").read_text("utf-8")))

@@ -16,6 +16,7 @@ from singa_like.ir.graph import Graph, Node
 from singa_like.ir.types import Array, Shape, is_bfloat16, is_half
 from singa_like.ops.base import View
 from singa_like.ops.composite import decompose, expand_all
+from singa_like.ops.movement import reshape
 
 if TYPE_CHECKING:
     from singa_like.device.device import Device
@@ -29,7 +30,8 @@ _MOST_LAYOUTS = 16
 
 def runner_for(signature: Signature, device: Device) -> Runner:
     graph = signature.graph()
-    if runner := numpy_runner(graph, device):
+    is_large_reshape = signature.op is reshape and signature.types[0].size >= _LIGHT_WORK
+    if (runner := numpy_runner(graph, device)) and not is_large_reshape:
         return runner
     plans: dict[tuple[Shape, ...], Plan] = {}
 
@@ -46,7 +48,13 @@ def runner_for(signature: Signature, device: Device) -> Runner:
         device.launch(plan, run)
         return run.outputs
 
-    return compiled
+    def viewed_if_possible(arrays: Sequence[Stored]) -> Sequence[Stored]:
+        try:
+            return [np.reshape(arrays[0], signature.types[0].shape, copy=False)]  # type: ignore[call-overload]
+        except ValueError:  # NumPy's own copy of a transposed array misses the cache.
+            return compiled(arrays)
+
+    return viewed_if_possible if runner else compiled
 
 
 def numpy_runner(graph: Graph, device: Device) -> Runner | None:

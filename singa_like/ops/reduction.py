@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from singa_like.ir.graph import Node, Op
-from singa_like.ir.types import FLOAT64, Array, Shape, TensorType
-from singa_like.ops.base import Gradients, Structured, require_kind
+from singa_like.ir.types import FLOAT64, INT64, UINT64, Array, Shape, TensorType
+from singa_like.ops.base import Composite, Gradients, Structured, require_kind
 from singa_like.ops.elementwise import Elementwise, add, equal, maximum, minimum, to, where
 from singa_like.ops.movement import broadcast, iota
 
@@ -86,6 +86,12 @@ class CumulativeSum(Structured):
 
     def gradient(self, dy: Node, y: Node, x: Node, *, axis: int, reverse: bool) -> Gradients:
         return [cumsum(dy, axis=axis, reverse=not reverse)]
+
+
+@Composite
+def integer_sum(x: Node, *, axes: Shape) -> Node:
+    """In 64 bits. As one op, it needs no widened copy in eager mode."""
+    return sum_(to(x, UINT64 if x.kind == "u" else INT64), axes=axes)
 
 
 sum_ = Sum("sum", add)

@@ -22,6 +22,11 @@ from singa_like.sonnx.values import (
 )
 
 OLDEST_OPSET = 7
+# onnx's helpers write `alpha=1` as an integer.
+_AS_FLOATS: Mapping[int, int] = {
+    AttributeProto.INT: AttributeProto.FLOAT,
+    AttributeProto.INTS: AttributeProto.FLOATS,
+}
 _DEEPEST_NESTING, _MOST_INLINED = 64, 1 << 22
 
 
@@ -296,7 +301,10 @@ def _check_node(step: Step, schema: defs.OpSchema, attributes: Mapping[str, int]
         if attribute.required and name not in attributes:
             raise ModelError(f"the {step} lacks its attribute {name}")
         kind: Any = attribute.type
-        if name in attributes and attributes[name] != kind.value:
+        if name in attributes and kind.value not in (
+            attributes[name],
+            _AS_FLOATS.get(attributes[name]),
+        ):
             raise ModelError(f"the attribute {name} of the {step} must be {kind.name}")
 
 

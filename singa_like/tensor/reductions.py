@@ -6,7 +6,7 @@ from singa_like.ir.types import BOOL, FLOAT64
 from singa_like.ops import reduction, statistics
 from singa_like.tensor.arithmetic import Arithmetic
 from singa_like.tensor.axes import Axes, checked_axes, reduce
-from singa_like.tensor.promotion import cast, floating, summable
+from singa_like.tensor.promotion import cast, floating
 
 
 class Reductions(Arithmetic):
@@ -14,7 +14,8 @@ class Reductions(Arithmetic):
 
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Self:
         """Integers and bools add up in 64 bits."""
-        return reduce(reduction.sum_, summable(self), axis, keepdims)
+        op = reduction.sum_ if self._type.kind == "f" else reduction.integer_sum
+        return reduce(op, self, axis, keepdims)
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Self:
         return reduce(reduction.mean, floating(self), axis, keepdims)

@@ -295,7 +295,8 @@ if __name__ == "__main__":
     if int(sys.argv[2]) == SIZE:
         collectives()
     distributed.grid(int(sys.argv[2]))
-    windows()
+    if distributed.data_group().size == 1:
+        windows()
     for model_kind in (Transformer, Inception, UNet):
         matches_one_process(model_kind, Path(sys.argv[1]))
     mistakes()

@@ -18,7 +18,7 @@ ONLY_IN_TRAINING = ["batch_norm"]
 # By row and operand, where the batch is not simply the first axis.
 BATCH_AXES = {"tensor.add_row": {1: 0}, "autograd.recurrent": {0: 1, 4: 0, 5: 0}}
 FIXED_BATCH = {
-    "squeeze": "it drops the batch axis at size 1 only",
+    **dict.fromkeys(["squeeze", "squeeze_method"], "it drops the batch axis at size 1 only"),
     "setitem": "the rows that it writes are cut short in a small batch",
 }
 

@@ -268,3 +268,8 @@ def test_what_an_exporter_took_apart_is_recognised(nodes, op, is_found, rewritte
         sonnx.prepare(model, device.get_default_device()).run([x])[0], by_onnxruntime(model, x)[0]
     )
     assert (op in rewritten) == is_found
+
+
+def test_a_whole_number_serves_as_a_float_attribute():
+    node = onnx.helper.make_node("LeakyRelu", ["x"], ["y"], alpha=2)
+    assert sonnx.run_node(node, [np.float32([-1, 3])])[0].tolist() == [-2, 3]

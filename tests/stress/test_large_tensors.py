@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from singa_like import device, tensor
-from tests.support import mode
 
 pytestmark = pytest.mark.one_device
 
@@ -64,10 +63,8 @@ def test_reductions(x):
         np.testing.assert_array_equal(x.reshape((ROWS, COLUMNS)).max(axis).numpy(), expected)
 
 
-def test_a_sum(large):
-    """Only graph mode fuses the cast to 64 bits, which would take 16 GB."""
-    with mode(graph=True):
-        assert int(large.sum()) == SIZE + sum(MARKS.values()) - len(MARKS)
+def test_a_sum(x):
+    assert int(x.sum()) == SIZE + sum(MARKS.values()) - len(MARKS)
 
 
 def test_slices_and_gathers(x):

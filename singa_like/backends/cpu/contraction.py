@@ -68,7 +68,10 @@ def lower_contraction(target: Target, lowering: Lowering, node: Node) -> Placeme
     groups = Loop(ceil_div(node.shape[-1], group * tile.width), *(group * n for n in one_panel))
     batches = _loops(batch, left.strides, right_strides, out.strides)
     # The groups of a convolution lie within its pixels, and so must their loop for it to be fused.
-    are_inner = split is Split.ROWS and any(0 < loop.out < out.strides[-2] for loop in batches)
+    are_inner = split is Split.ROWS and any(
+        0 < loop.out < out.strides[-2] and loop.left < left.strides[first_step - 1]
+        for loop in batches
+    )
     product = Product(
         "matmul",
         (left, right, out),
