@@ -78,6 +78,7 @@ ROWS = [
         heavy=[
             Case(X(4, 17, 301), weights(21, 17, 5), stride=3, dilation=2, padding=4),
             Case(X(8, 1, 28, 28), weights(20, 1, 5, 5), X(20)),
+            Case(X(24, 21, 11, 12), weights(43, 21, 5, 5), padding=(1, 0, 0, 0)),
             Case(X(2, 3, 45, 37), weights(18, 3, 7, 7), stride=2, padding=3),
             Case(X(3, 19, 17, 23), weights(35, 19, 3, 3), stride=(2, 1), padding=(1, 0, 2, 1)),
             Case(X(2, 24, 15, 13), weights(30, 8, 3, 3), group=3, dilation=2, padding=2),

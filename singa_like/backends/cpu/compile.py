@@ -20,6 +20,7 @@ from singa_like.backends.cpu.schedule import Scheduled
 from singa_like.backends.cpu.target import Target, host
 from singa_like.backends.cpu.winograd import (
     lower_convolution,
+    patch_gradients,
     suits_winograd,
 )
 from singa_like.backends.disk_cache import default_cache
@@ -45,6 +46,7 @@ _RULES: dict[Op, Callable[[Target, Lowering, Node], Placement]] = {
     contract: lower_contraction,
     cumsum: lower_running_sum,
     conv: lower_convolution,
+    patch_gradients: lower_convolution,
     conv_filter_gradient: lower_convolution,
 }
 

@@ -3,12 +3,12 @@
 import math
 
 from singa_like.backends.cpu.target import Target
-from singa_like.backends.cpu.winograd import Problem, suits_winograd
+from singa_like.backends.cpu.winograd import Problem, patch_gradients, suits_winograd
 from singa_like.ir.graph import Graph, Node, placeholder
 from singa_like.ir.types import ceil_div, is_half
 from singa_like.ops.convolution import conv, conv_input_gradient, flipped, reversed_window
 from singa_like.ops.movement import move_axis, reshape
-from singa_like.ops.window import fold_by_adding
+from singa_like.ops.window import Window, fold_by_adding
 
 # To store one vector of one tap, and to add it to the image.
 _FOLD_CYCLES = 3
@@ -22,7 +22,7 @@ def quicker_input_gradient(node: Node, target: Target) -> Graph | None:
         return None
     if not all(x.size for x in (node, *node.args)):
         return None
-    return _as_forward_convolution(node, target) or _by_adding_windows(node, target)
+    return _without_all_windows(node, target) or _by_adding_windows(node, target)
 
 
 def _by_adding_windows(node: Node, target: Target) -> Graph | None:
@@ -36,8 +36,8 @@ def _by_adding_windows(node: Node, target: Target) -> Graph | None:
     return Graph([dy, w], [fold_by_adding(patches, window, node.attrs["image"])])
 
 
-def _as_forward_convolution(node: Node, target: Target) -> Graph | None:
-    """An input gradient as a convolution with flipped filters, where that is quicker.
+def _without_all_windows(node: Node, target: Target) -> Graph | None:
+    """As a convolution with flipped filters, or by Winograd's patches, where that is quicker.
 
     The op's own way is one product for all the taps, which are then folded onto the image. That
     does no work for padding, and fills the vectors however few the channels.
@@ -55,10 +55,23 @@ def _as_forward_convolution(node: Node, target: Target) -> Graph | None:
         target.lanes(node.dtype),
         Problem(dy.shape[0], outputs, inputs, dx.shape[2:], window),
     )
-    forward = problem.cycles(None, target)
-    if suits_winograd(dx, target):
-        forward = _WINOGRAD_DOUBT * problem.cycles(problem.best_tile(target), target)
+    is_winograd = suits_winograd(dx, target)
+    forward = problem.cycles(problem.best_tile(target) if is_winograd else None, target)
     product = outputs * ceil_div(math.prod(taps) * inputs, lanes) / 2
-    fold = _FOLD_CYCLES * math.prod(taps) * ceil_div(inputs, lanes)
-    folding = dy.shape[0] * math.prod(dy.shape[2:]) * (product + fold)
-    return Graph([dy, w], [dx]) if forward < folding else None
+    fold = _FOLD_CYCLES * ceil_div(inputs, lanes)
+    folding = dy.shape[0] * math.prod(dy.shape[2:]) * (product + fold * math.prod(taps))
+
+    by_patches = problem._replace(positions=dy.shape[2:])
+    if is_winograd and node.shape[0] >= target.cores and (size := by_patches.best_tile(target)):
+        patches = patch_gradients(dy, w, problem=by_patches, size=size)
+        if by_patches.cycles(size, target) + fold * patches.size / inputs < min(forward, folding):
+            return Graph([dy, w], [_folded(patches, size, node)])
+    return Graph([dy, w], [dx]) if forward * _WINOGRAD_DOUBT**is_winograd < folding else None
+
+
+def _folded(patches: Node, step: int, node: Node) -> Node:
+    """The last patches may reach beyond the padding."""
+    image, edge = node.attrs["image"], patches.shape[-1]
+    extents = zip(patches.shape[2:4], image, node.attrs["window"].padding, strict=True)
+    padding = tuple((lead, (tiles - 1) * step + edge - lead - n) for tiles, n, (lead, _) in extents)
+    return fold_by_adding(patches, Window((edge, edge), (step, step), (1, 1), padding), image)

@@ -28,8 +28,8 @@ from singa_like.compiler.stages import Placement
 from singa_like.ir.graph import Node
 from singa_like.ir.index import Index, flatten
 from singa_like.ir.kernel import Buffer, axes_used, stride_along
-from singa_like.ir.types import FLOAT32, Shape, ceil_div, dense_strides, round_up
-from singa_like.ops.base import Coordinates
+from singa_like.ir.types import FLOAT32, Shape, TensorType, ceil_div, dense_strides, round_up
+from singa_like.ops.base import Coordinates, Structured
 from singa_like.ops.convolution import (
     conv,
     conv_filter_gradient,
@@ -109,9 +109,8 @@ class _Planes:
 
 
 class _Convolution:
-    def __init__(self, target: Target, lowering: Lowering, node: Node) -> None:
-        self.target, self.lowering, self.node = target, lowering, node
-        self.problem = problem = Problem.of(node)
+    def __init__(self, target: Target, lowering: Lowering, node: Node, problem: Problem) -> None:
+        self.target, self.lowering, self.node, self.problem = target, lowering, node, problem
         self.size = problem.best_tile(target) or 0
         self.taps = problem.window.size[0]
         self.matrices = transforms(self.size, self.taps)
@@ -221,7 +220,7 @@ class _Convolution:
     ) -> None:
         nest = self.lowering.nest((panels, chunks, width, tile.width))
         panel, chunk, channel, lane = nest.at
-        pair = (panel * tile.width + lane, chunk * width + channel)
+        pair = self.filter_at(panel * tile.width + lane, chunk * width + channel)
         w = self.node.args[1]
         grid = _grid(
             self.taps, lambda i, j: nest.read_or(w, (*pair, Index((), i), Index((), j)), None, 0)
@@ -231,15 +230,22 @@ class _Convolution:
             nest.store(result.place, at, value)
         nest.finish("filter to planes", private=True)
 
-    def transform_outputs(self, products: _Planes) -> Placement:
-        result = self.lowering.allocate(self.node.type, _CHANNELS_LAST)
+    def filter_at(self, output: Index, source: Index) -> tuple[Index, Index]:
+        return output, source
+
+    def from_planes(self, products: _Planes, matrix: Matrix) -> tuple[NestBuilder, list[list[int]]]:
         nest, tile = self.tile_nest(self.problem.outputs)
         channel = nest.at[3]
         planes = [
             nest.load(products.place, products.at(p, tile=tile, channel=channel))
             for p in range(self.planes)
         ]
-        grid = from_points(nest.body, self.matrices.output, planes)
+        return nest, from_points(nest.body, matrix, planes)
+
+    def transform_outputs(self, products: _Planes) -> Placement:
+        result = self.lowering.allocate(self.node.type, _CHANNELS_LAST)
+        nest, grid = self.from_planes(products, self.matrices.output)
+        channel = nest.at[3]
         for i, j in itertools.product(range(self.size), repeat=2):
             nest.store_inside(result, self.pixel(nest, channel, i, j), grid[i][j])
         nest.finish("from planes")
@@ -328,10 +334,48 @@ class _Convolution:
         return result
 
 
+class PatchGradients(Structured):
+    """The gradient of each tile's patch of the input, from `dy` and the filters, for `fold`.
+
+    As a convolution of its own, an input gradient has tiles all over the input. This has only the
+    output's, which are far fewer if the images are small and not padded.
+    """
+
+    def infer(self, dy: TensorType, w: TensorType, *, problem: Problem, size: int) -> TensorType:
+        batch, *grid = problem.tiles(size)
+        edge = size + problem.window.size[0] - 1
+        return TensorType((batch, problem.outputs, *grid, edge, edge), dy.dtype)
+
+
+patch_gradients = PatchGradients("patch_gradients")
+
+
+class _Transposed(_Convolution):
+    """The same product, with the transforms of the patches and of the outputs exchanged."""
+
+    def transform_patches(self, result: _Planes, chunks: int, width: int) -> None:
+        self.transform_tiles(self.node.args[0], self.matrices.output, result, chunks, width, (0, 0))
+
+    def filter_at(self, output: Index, source: Index) -> tuple[Index, Index]:
+        return source, output
+
+    def transform_outputs(self, products: _Planes) -> Placement:
+        result = self.lowering.allocate(self.node.type, (0, 2, 3, 4, 5, 1))
+        nest, grid = self.from_planes(products, self.matrices.patch)
+        image, down, across, channel = nest.at
+        for i, j in itertools.product(range(len(grid)), repeat=2):
+            at = image, channel, down, across, Index((), i), Index((), j)
+            nest.store(result, at, grid[i][j])
+        nest.finish("from planes")
+        return result
+
+
 def _grid(size: int, element: Callable[[int, int], int]) -> list[list[int]]:
     return [[element(i, j) for j in range(size)] for i in range(size)]
 
 
 def lower_convolution(target: Target, lowering: Lowering, node: Node) -> Placement:
-    convolution = _Convolution(target, lowering, node)
+    if node.op is patch_gradients:
+        return _Transposed(target, lowering, node, node.attrs["problem"]).forward()
+    convolution = _Convolution(target, lowering, node, Problem.of(node))
     return convolution.forward() if node.op is conv else convolution.filter_gradient()
