@@ -233,7 +233,9 @@ class _Convolution:
     def filter_at(self, output: Index, source: Index) -> tuple[Index, Index]:
         return output, source
 
-    def from_planes(self, products: _Planes, matrix: Matrix) -> tuple[NestBuilder, list[list[int]]]:
+    def from_planes(
+        self, products: _Planes, matrix: Matrix
+    ) -> tuple[NestBuilder, Sequence[Sequence[int]]]:
         nest, tile = self.tile_nest(self.problem.outputs)
         channel = nest.at[3]
         planes = [
