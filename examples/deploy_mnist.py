@@ -4,8 +4,7 @@ import argparse
 from pathlib import Path
 
 import digits
-import numpy as np
-from mnist import LeNet, accuracy, batches
+from mnist import accuracy, trained
 
 from singa_like import deploy
 from singa_like.tensor import Tensor
@@ -18,10 +17,8 @@ def main() -> None:
     parser.add_argument("--cpu", help="the processor to compile for, such as x86-64-v3")
     options = parser.parse_args()
 
-    (train, test), model, shuffler = digits.bundled(), LeNet(), np.random.default_rng(0)
-    for _ in range(options.epochs):
-        for images, labels in batches(train, shuffler.permutation(len(train.labels))):
-            model(images, labels)
+    train, test = digits.bundled()
+    model = trained(train, options.epochs)
     print(f"test accuracy: {accuracy(model, test):.3f}")
 
     image, folder = Tensor(data=test.images[:1, None] / 255), options.folder

@@ -45,6 +45,14 @@ def batches(data: digits.Digits, order: NDArray[np.int64]) -> Iterator[tuple[Ten
         yield Tensor(data=data.images[chosen, None] / 255), Tensor(data=data.labels[chosen])
 
 
+def trained(data: digits.Digits, epochs: int) -> LeNet:
+    model, shuffler = LeNet(), np.random.default_rng(0)
+    for _ in range(epochs):
+        for images, labels in batches(data, shuffler.permutation(len(data.labels))):
+            model(images, labels)
+    return model
+
+
 def accuracy(model: LeNet, data: digits.Digits) -> float:
     model.eval()
     in_order = batches(data, np.arange(len(data.labels)))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import digits
 import numpy as np
-from mnist import LeNet, accuracy, batches
+from mnist import accuracy, trained
 
 from singa_like import sonnx
 from singa_like.tensor import Tensor
@@ -17,10 +17,8 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=3)
     options = parser.parse_args()
 
-    (train, test), model, shuffler = digits.bundled(), LeNet(), np.random.default_rng(0)
-    for _ in range(options.epochs):
-        for images, labels in batches(train, shuffler.permutation(len(train.labels))):
-            model(images, labels)
+    train, test = digits.bundled()
+    model = trained(train, options.epochs)
     print(f"accuracy of the Module: {accuracy(model, test):.3f}")
 
     sonnx.export(model, [Tensor((2, 1, 28, 28))], options.path, dynamic_axes={0: {0: "batch"}})

@@ -118,10 +118,7 @@ def _log_of_sum(x: Tensor, axes: Shape) -> Tensor:
 
 @_reduction("ReduceLogSumExp")
 def _log_sum_exp(x: Tensor, axes: Shape) -> Any:
-    x = _real(x)
-    greatest = _max(x.detach(), axes)
-    shift = autograd.where(greatest, 0, abs(greatest) < math.inf)
-    return _log_of_sum(tensor.exp(x - shift), axes) + shift
+    return _real(x).logsumexp(axes, keepdims=True)
 
 
 def _register_position(name: str, op: reduction.ArgExtreme) -> None:
