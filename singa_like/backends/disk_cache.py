@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import re
+import secrets
 import stat
 import tempfile
 from pathlib import Path
@@ -18,7 +19,8 @@ _OWN_NAME = re.compile(r"([0-9a-f]{64}|singa_like_\w+)\.kernel")
 class DiskCache:
     def __init__(self, folder: Path, most_bytes: int) -> None:
         self.folder, self.most_bytes = folder, most_bytes
-        self._written_since_pruning = most_bytes
+        # Starting anywhere, many short processes prune as often as one long one, and no more.
+        self._written_since_pruning = secrets.randbelow(most_bytes // 8 + 1)
 
     def get(self, key: str) -> bytes | None:
         path = self._path(key)

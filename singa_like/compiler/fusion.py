@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from singa_like.compiler.dag import Dag
 from singa_like.compiler.stages import NestStage, Stage
+from singa_like.compiler.storage import MOST_COST
 from singa_like.ir.kernel import Body, Buffer, Nest, Step
 
 _MOST_STEPS = 256
@@ -54,6 +55,8 @@ def _fit(early: NestStage, late: NestStage) -> bool:
     if first.extents != second.extents or len(first.body) + len(second.body) > _MOST_STEPS:
         return False
     if first.reduced and second.reduced and first.reduced != second.reduced:
+        return False
+    if sum([step.cost for step in first.body + second.body]) > MOST_COST:
         return False
     stores = {store.buffer: store for store in first.stores}
     return all(

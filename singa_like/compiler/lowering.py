@@ -3,140 +3,36 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from singa_like.compiler.exchanges import End, Start
-from singa_like.compiler.layout import natural_order, requested_orders
-from singa_like.compiler.stages import Guard, HostCall, NestStage, Placement, Program, Stage
+from singa_like.compiler.layout import requested_orders
+from singa_like.compiler.nests import NestBuilder
+from singa_like.compiler.passes import formula_of
+from singa_like.compiler.stages import Guard, HostCall, Placement, Program, Stage
 from singa_like.compiler.storage import Policy, stored_nodes
 from singa_like.ir.graph import INPUT, PICK, Graph, Node, Op
-from singa_like.ir.index import AXIS, VALUE, Index, axes, axis, flatten
-from singa_like.ir.kernel import Body, Buffer, Nest, Store, axes_used
+from singa_like.ir.index import AXIS, VALUE, Index
+from singa_like.ir.kernel import Buffer, axes_used
 from singa_like.ir.types import Shape, TensorType, axis_order, dense_strides, is_dense
-from singa_like.ops.base import Coordinates, Pointwise, View
+from singa_like.ops.base import Pointwise, View
+from singa_like.ops.composite import Joint
 from singa_like.ops.exchange import Packing, exchange
 from singa_like.ops.indexing import Scatter
 from singa_like.ops.movement import (
     WriteSlice,
     concatenate,
-    constant,
     row_major,
     slice_,
     within_whole,
     write_slice,
 )
 from singa_like.ops.reduction import Reduce
-from singa_like.ops.window import unfold
 
 Rule = Callable[["Lowering", Node], Placement]
 
 _STAGES_THAT_SHARE = 6
 _MOST_PARTS_IN_A_NEST = 4
-
-
-class NestBuilder:
-    """Collects the body and stores of one nest. It is the `Reader` that pointwise ops see."""
-
-    def __init__(self, lowering: Lowering, extents: Shape) -> None:
-        self.body = Body()
-        self.extents = extents
-        self.at = axes(extents)
-        self._stores: list[Store] = []
-        self._lowering = lowering
-        self._staged: dict[Node, Placement] = {}
-        self._values: dict[tuple[Node, Coordinates, int | None], int] = {}
-        self._sources: dict[Node, None] = {}
-
-    def read(self, node: Node, at: Coordinates, guard: int | None = None) -> int:
-        key = (node, at, guard)
-        if key not in self._values:
-            placement = self._staged.get(node) or self._lowering.placed.get(node)
-            if placement is None:
-                self._stage_operand_of(node)
-                assert isinstance(node.op, Pointwise)
-                self._values[key] = node.op.element(self, node, at, guard)
-                if node.origin is not None:
-                    self._sources[node] = None
-            else:
-                self._values[key] = self.load(placement, at, guard)
-        return self._values[key]
-
-    def read_or(self, node: Node, at: Coordinates, guard: int | None, fill: float) -> int:
-        if node.size == 0:
-            return self.body.constant(fill, node.dtype)
-        inside = self.body.inside(at, node.shape)
-        if inside is None:
-            return self.read(node, at, guard)
-        clamped = tuple(map(Index.within, at, node.shape))
-        value = self.read(node, clamped, self.body.both(guard, inside))
-        step = self.body.steps[value]
-        if fill == 0 and step.op == "load" and step.args == (inside,):
-            return value
-        return self.body.apply("where", inside, value, self.body.constant(fill, node.dtype))
-
-    def offset(self, node: Node, high: int) -> Index:
-        if node.op is constant:
-            return Index((), int(node.attrs["value"]))
-        return Index.of(VALUE, self.read(node, ()), high) if high else Index()
-
-    def load(self, source: Placement, at: Coordinates, guard: int | None = None) -> int:
-        return self.body.load(source.buffer, flatten(at, source.strides) + source.offset, guard)
-
-    def store(
-        self,
-        target: Placement,
-        at: Coordinates,
-        value: int,
-        combine: str | None = None,
-        guard: int | None = None,
-    ) -> None:
-        index = flatten(at, target.strides) + target.offset
-        self._stores.append(Store(target.buffer, index, value, combine, guard))
-
-    def store_inside(self, target: Placement, at: Coordinates, value: int) -> None:
-        """Store nothing where `at` is out of range."""
-        guard = self.body.inside(at, target.shape)
-        self.store(target, tuple(map(Index.within, at, target.shape)), value, guard=guard)
-
-    def natural_order(self) -> Shape:
-        return natural_order(self.extents, self.body.steps)
-
-    def finish(
-        self,
-        name: str,
-        order: Sequence[int] | None = None,
-        reduced: Iterable[int] = (),
-        *,
-        scatters: bool = False,
-        private: bool = False,
-    ) -> None:
-        """Add the nest to the program, with its loops in `order`."""
-        order = [a for a in (order or range(len(self.extents))) if self.extents[a] > 1]
-        extents = tuple(self.extents[old] for old in order)
-        new = {old: axis(number, extents[number]) for number, old in enumerate(order)}
-        nest = Nest(self.extents, tuple(self.body.steps), tuple(self._stores), scatters=scatters)
-        nest = nest.reindexed(
-            extents,
-            [new.get(old, Index()) for old in range(len(self.extents))],
-            [order.index(old) for old in reduced if old in new],
-        )
-        self._lowering.stages.append(NestStage(name, nest, (*self._sources,), private=private))
-
-    def stage(self, node: Node, order: Shape | None = None) -> None:
-        """Compute `node` beforehand, though it has no memory for the rest of the graph."""
-        if node not in self._staged:
-            self._staged[node] = self._lowering.staged(node, order)
-
-    def _stage_operand_of(self, node: Node) -> None:
-        if node.op is row_major:
-            found = self._lowering.find(node.args[0])
-            if found is None or not found.has(dense_strides(node.shape)):
-                self.stage(node.args[0], tuple(range(node.ndim)))
-        elif node.op is unfold and node.size > node.args[0].size:
-            # Overlapping windows would compute each element several times.
-            base = self._lowering.base_of(node.args[0])
-            if base not in self._lowering.placed and base.op is not row_major:
-                self.stage(base)
 
 
 class Lowering:
@@ -178,6 +74,11 @@ class Lowering:
             and is_dense(graph.inputs[source].shape, inputs[source].strides)
         }
         self.orders = requested_orders(graph) | kept
+        self._further_orders = {
+            (node.args[0], node.attrs["number"]): order
+            for node, order in self.orders.items()
+            if node.op is PICK
+        }
         self._received = set[Buffer]()
         stored = stored_nodes(graph, policy)
         for node in graph.nodes:
@@ -192,12 +93,13 @@ class Lowering:
                 self.placed[node] = self.compute(node, self.orders.get(node))
         self.outputs = [self.placed[node] for node in graph.outputs]
 
-    def program(self) -> Program:
+    def program(self, recorded: Graph) -> Program:
+        """`recorded` is the graph before the passes, whose choices depend on its shapes."""
         outputs = Counter(placement.buffer for placement in set(self.outputs))
         pairs = [(self.outputs[new], self.inputs[old]) for new, old in self._replaced.items()]
         # Memory that another output also lies in must keep its contents, and its layout.
         pairs = [(a, b) for a, b in pairs if outputs[a.buffer] == 1 and not outputs[b.buffer]]
-        ops = hash(tuple(node.op.name for node in self.graph.nodes))
+        ops = hash(tuple(node.op.name for node in recorded.nodes if not isinstance(node.op, View)))
         return Program(self.stages, self.inputs, self.outputs, pairs, ops)
 
     def nest(self, extents: Shape) -> NestBuilder:
@@ -275,6 +177,8 @@ class Lowering:
             return self.further[node.args[0], node.attrs["number"]]
         if isinstance(node.op, Pointwise):
             return self._alias(node) or self.compute(node, self.orders.get(node))
+        if isinstance(node.op, Joint):
+            return self._joint(node, node.op)
         if isinstance(node.op, Reduce):
             return self._reduce(node, node.op)
         if isinstance(node.op, Scatter):
@@ -299,6 +203,23 @@ class Lowering:
             return None
         whole = found.buffer.size == node.size and is_dense(node.shape, found.strides)
         return found if whole else None
+
+    def _joint(self, node: Node, op: Joint) -> Placement:
+        nest = self.nest(node.shape)
+        values = nest.read_results(formula_of(op), node.args)
+        order = self.orders.get(node) or nest.natural_order()
+        results = [
+            self.allocate(of, self._further_orders.get((node, number), order))
+            for number, of in enumerate(node.types)
+        ]
+        for result, value in zip(results, values, strict=True):
+            nest.store(result, nest.at, value)
+        nest.finish(op.name, order)
+        return self._first_of(node, results)
+
+    def _first_of(self, node: Node, results: Sequence[Placement]) -> Placement:
+        self.further |= {(node, number): result for number, result in enumerate(results)}
+        return results[0]
 
     def _reduce(self, node: Node, op: Reduce) -> Placement:
         nest, reduced = self.nest(node.args[0].shape), node.attrs["axes"]
@@ -350,12 +271,11 @@ class Lowering:
     def _exchange(self, node: Node) -> Placement:
         packing = Packing(node.types, node.attrs["orders"])
         parts = [*map(self._to_give_up, node.args, packing.orders)]
-        first, *others = results = [*map(self.allocate, packing.types, packing.orders)]
+        results = [*map(self.allocate, packing.types, packing.orders)]
         start = Start(node.attrs["transfer"], packing, parts)
         self.stages += start, End(start, [result.buffer for result in results])
         self._received.update(self.stages[-1].writes)
-        self.further |= {(node, number): result for number, result in enumerate(others, 1)}
-        return first
+        return self._first_of(node, results)
 
     def _to_give_up(self, node: Node, order: Shape) -> Buffer:
         """A buffer of just `node`, in `order`, that nothing else reads: its own if possible."""

@@ -1,5 +1,6 @@
 """Graph passes. Dead code needs none: a `Graph` holds only the nodes that its results use."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -10,7 +11,7 @@ from singa_like.ir.kernel import bit_pattern, identity_of
 from singa_like.ir.types import FLOAT32, is_half
 from singa_like.ir.verify import verify
 from singa_like.ops.base import View
-from singa_like.ops.composite import expand_all
+from singa_like.ops.composite import Joint, expand_all
 from singa_like.ops.elementwise import Elementwise, add, cast, div, mul
 from singa_like.ops.indexing import Scatter
 from singa_like.ops.linalg import contract
@@ -32,12 +33,20 @@ _SMALL_SLICE = 8
 
 def optimize(graph: Graph, decompose: Callable[[Node], Graph | None]) -> Graph:
     """Reduce `graph` to the ops that the back end's `decompose` leaves whole, and simplify it."""
-    expanded = expand_all(graph, decompose)
-    verify(expanded, graph)
+    expanded = expand_all(graph, lambda node: None if _stays_whole(node) else decompose(node))
     # After expansion, so that a gradient's formulas meet the equal ones of the forward pass.
     simplified = simplify(expanded)
     verify(simplified, graph)
     return simplified
+
+
+@functools.lru_cache(maxsize=1024)
+def formula_of(op: Joint) -> Graph:
+    return simplify(expand_all(op.graph))
+
+
+def _stays_whole(node: Node) -> bool:
+    return isinstance(node.op, Joint) and node.size > 0
 
 
 def simplify(graph: Graph) -> Graph:

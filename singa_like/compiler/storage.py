@@ -13,6 +13,8 @@ from singa_like.ops.movement import broadcast, reshape, row_major, slice_, write
 # These bound the size of a kernel, and the depth of the recursion that builds it.
 _MOST_PARTS = 160
 _MOST_DEPTH = 96
+MOST_COST = 512
+"""Of a nest. It makes memory's share small, and code generators slow down on longer ones."""
 
 
 class Policy(NamedTuple):
@@ -60,6 +62,7 @@ def stored_nodes(graph: Graph, policy: Policy) -> set[Node]:
         if node not in stored:
             formula = formulas[node] = _formula(node, [formulas[arg] for arg in node.args])
             too_long = formula.length > _MOST_PARTS or formula.depth > _MOST_DEPTH
+            too_long = too_long or formula.cost > MOST_COST
             if too_long or not (
                 isinstance(node.op, View)
                 or _stays_inline(

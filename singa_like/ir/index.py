@@ -46,7 +46,9 @@ class Index(NamedTuple):
     def __add__(self, other: Index | int) -> Index:  # type: ignore[override]
         if isinstance(other, int):
             return Index(self.terms, self.offset + other)
-        return weighted_sum(((self, 1), (other, 1)))
+        if self.terms and other.terms:
+            return weighted_sum(((self, 1), (other, 1)))
+        return Index(self.terms or other.terms, self.offset + other.offset)
 
     def __sub__(self, other: Index | int) -> Index:
         return self + other * -1

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from singa_like.ir.graph import Op
 from singa_like.ir.index import AXIS, VALUE, Index
 from singa_like.ir.types import BOOL, INT64, DType, Shape
 
@@ -50,6 +51,11 @@ class Step(NamedTuple):
     def operands(self) -> list[int]:
         """The steps that this one needs, those in its index included."""
         return [*self.args, *values_in(self.index)] if self.index else list(self.args)
+
+    @property
+    def cost(self) -> int:
+        """That of its primitive, if it is arithmetic."""
+        return Op.by_name[self.op].cost if self.args and not self.index else 0
 
 
 class Store(NamedTuple):

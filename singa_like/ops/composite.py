@@ -25,6 +25,14 @@ class Call(Op):
         return self.graph(*operands)
 
 
+class Joint(Call):
+    """A graph of pointwise ops whose results have one shape, such as a weight's and its moments'.
+
+    It is compiled whole, as one pass, so a formula that hundreds of parameters repeat is not taken
+    apart and fused again for each.
+    """
+
+
 class Results(Node):
     """Stands for the first of `nodes`, and gives the others as its further results."""
 

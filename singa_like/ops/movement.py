@@ -1,5 +1,6 @@
 """Ops that make or rearrange elements without computing on them."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -77,19 +78,23 @@ class Reshape(View):
         return [reshape(dy, shape=x.shape)]
 
     def source(self, reader: Reader, node: Node, at: Coordinates) -> Coordinates:
-        # Mapping each run of axes with an equal product by itself keeps the others division-free.
-        old, new = node.args[0].shape, node.shape
-        source: list[Index] = []
-        start = 0
-        for end in range(1, len(new) + 1):
-            size = math.prod(new[start:end])
-            for old_end in range(len(source), len(old) + 1):
-                if math.prod(old[len(source) : old_end]) == size:
-                    position = flatten(at[start:end], dense_strides(new[start:end]))
-                    source += unflatten(position, old[len(source) : old_end])
-                    start = end
-                    break
-        return (*source, *[Index()] * (len(old) - len(source)))
+        return _before_reshaping(at, node.args[0].shape, node.shape)
+
+
+@functools.lru_cache(maxsize=4096)
+def _before_reshaping(at: Coordinates, old: Shape, new: Shape) -> Coordinates:
+    # Mapping each run of axes with an equal product by itself keeps the others division-free.
+    source: list[Index] = []
+    start = 0
+    for end in range(1, len(new) + 1):
+        size = math.prod(new[start:end])
+        for old_end in range(len(source), len(old) + 1):
+            if math.prod(old[len(source) : old_end]) == size:
+                position = flatten(at[start:end], dense_strides(new[start:end]))
+                source += unflatten(position, old[len(source) : old_end])
+                start = end
+                break
+    return (*source, *[Index()] * (len(old) - len(source)))
 
 
 class Transpose(View):
@@ -324,6 +329,7 @@ def unbroadcast(dy: Node, shape: Shape) -> Node:
     return reshape(Op.by_name["sum"](dy, axes=repeated), shape=shape)
 
 
+@functools.lru_cache(maxsize=4096)
 def broadcast_source(at: Coordinates, shape: Shape) -> Coordinates:
     trailing = at[len(at) - len(shape) :]
     return tuple(Index() if n == 1 else i for i, n in zip(trailing, shape, strict=True))

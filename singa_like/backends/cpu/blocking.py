@@ -63,10 +63,10 @@ class Blocking(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def best_blocking(work: Work, target: Target) -> Blocking:
-    return min(_blockings(work, target))
+    return Blocking(*min(_blockings(work, target)))
 
 
-def _blockings(work: Work, target: Target) -> Iterator[Blocking]:
+def _blockings(work: Work, target: Target) -> Iterator[tuple[float, int, int]]:
     units, cores, partials = work.units, target.cores, work.traffic.partials
     compute = sum(stage.cycles for stage in work.stages)
     each_block = sum(
@@ -76,7 +76,7 @@ def _blockings(work: Work, target: Target) -> Iterator[Blocking]:
     step = math.lcm(*(s.step // math.gcd(s.step, s.mapped.scale) for s in stepped))
     for block in _block_sizes(units, step, cores, compute + work.traffic.memory):
         blocks = ceil_div(units, block)
-        cycles = compute + blocks * each_block + _waiting(work, block, target)
+        cycles = compute + blocks * each_block + _waiting(work, block, blocks, target.cache_bytes)
         for stage in stepped:
             own = block * stage.mapped.scale
             cycles += stage.cycles * (-own % stage.step) / own
@@ -87,7 +87,7 @@ def _blockings(work: Work, target: Target) -> Iterator[Blocking]:
             if tasks > 1:
                 rounds = min(ceil_div(tasks, cores) * task, units) + _STRAGGLE * task
                 total = total * rounds / units + _HANDOVER_CYCLES
-            yield Blocking(total + _LAUNCH_CYCLES, block, task)
+            yield total + _LAUNCH_CYCLES, block, task
 
 
 def _block_sizes(units: int, step: int, cores: int, cycles: float) -> set[int]:
@@ -101,20 +101,27 @@ def _block_sizes(units: int, step: int, cores: int, cycles: float) -> set[int]:
     return sizes
 
 
-def _waiting(work: Work, block: int, target: Target) -> float:
+def _waiting(work: Work, block: int, blocks: int, cache_bytes: int) -> float:
     """The cycles spent on memory and the shared cache."""
-
-    def misses(working_bytes: float) -> float:
-        return min(max(working_bytes / target.cache_bytes - _CACHE_FILL, 0), 1)
-
-    traffic, blocks = work.traffic, ceil_div(work.units, block)
+    traffic = work.traffic
     streaming = traffic.streaming_peak * block / work.units
-    resident = [nbytes / min(spread, blocks) for nbytes, spread in traffic.revisited]
-    fetched_again = sum(resident) * blocks - sum([nbytes for nbytes, _ in traffic.revisited])
-    spilled = 2 * traffic.local * misses(streaming + max(resident, default=0) / 2)
+    resident = largest = fetched_again = 0.0
+    for nbytes, spread in traffic.revisited:
+        part = nbytes / (spread if spread < blocks else blocks)
+        resident += part
+        fetched_again += part * blocks - nbytes
+        largest = part if part > largest else largest
+    spilled = 2 * traffic.local * _misses((streaming + largest / 2) / cache_bytes)
     # Work hides part of the wait for operands that are read in order.
-    spilled += fetched_again * misses(streaming + sum(resident)) / 2
+    spilled += fetched_again * _misses((streaming + resident) / cache_bytes) / 2
     # Other things being equal, the less scratch memory the better.
     spilled += streaming / 16
-    memory = traffic.memory + 2 * traffic.local * misses(streaming / _SHARED_CACHE_RATIO)
-    return spilled / _SHARED_CACHE_BYTES_PER_CYCLE + memory / _MEMORY_BYTES_PER_CYCLE
+    far = 2 * traffic.local * _misses(streaming / _SHARED_CACHE_RATIO / cache_bytes)
+    return (
+        spilled / _SHARED_CACHE_BYTES_PER_CYCLE + (traffic.memory + far) / _MEMORY_BYTES_PER_CYCLE
+    )
+
+
+def _misses(caches: float) -> float:
+    """The share of accesses that miss, for a working set of so many times the cache's size."""
+    return 0 if caches <= _CACHE_FILL else min(caches - _CACHE_FILL, 1)

@@ -70,7 +70,7 @@ class Compiler:
         simple = self._optimize(graph)
         return Lowering(
             simple, inputs, replaced, self._rules, [simple.inputs[n] for n in steady]
-        ).program()
+        ).program(graph)
 
     def plan(self, program: Program, *, sequential: bool) -> Plan:
         return self.outlined_plan(program, sequential=sequential)[0]

@@ -1,6 +1,7 @@
 """Schedules a matrix product: its register tile, its cache blocks and what it copies."""
 
 import enum
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -44,6 +45,7 @@ class Split(enum.Enum):
     """With no outer loop, each task has a partial result. With one, a task owns its turn."""
 
 
+@functools.lru_cache(maxsize=1024)
 def choose_tile(rows: int, columns: int, dtype: DType, target: Target, panels: int = 1) -> Tile:
     """The quickest tile, among those that make at least so many `panels` if any do."""
     lanes = target.lanes(dtype)

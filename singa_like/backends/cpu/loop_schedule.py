@@ -13,7 +13,6 @@ from singa_like.backends.cpu.target import Target
 from singa_like.compiler.loops import simplify_loops, split_loop
 from singa_like.compiler.stages import NestStage
 from singa_like.compiler.steady import stand_in
-from singa_like.ir.graph import Op
 from singa_like.ir.index import AXIS, Index
 from singa_like.ir.kernel import Buffer, Nest, axes_used, stride_along
 from singa_like.ir.types import BOOL, FLOAT32, FLOAT64, ceil_div
@@ -70,9 +69,7 @@ class _Scheduler:
         }
         moved = [buffer.dtype for buffer in (*stage.reads, *stage.writes)]
         self.lanes = max(map(target.lanes, moved))
-        self.costs = [
-            Op.by_name[s.op].cost if s.args and not s.index else 0 for s in self.nest.body
-        ]
+        self.costs = [step.cost for step in self.nest.body]
         candidates = list(range(len(self.extents)))
         if self.nest.scatters:
             target_index = self.nest.stores[0].index

@@ -23,7 +23,8 @@ from singa_like.backends.cpu.winograd_transforms import (
     to_points,
     transforms,
 )
-from singa_like.compiler.lowering import Lowering, NestBuilder
+from singa_like.compiler.lowering import Lowering
+from singa_like.compiler.nests import NestBuilder
 from singa_like.compiler.stages import Placement
 from singa_like.ir.graph import Node
 from singa_like.ir.index import Index, flatten

@@ -63,7 +63,7 @@ class Compiler:
         calls = [node for node in simple.nodes if node.op in _LIBRARY_RULES]
         needed = [under_views(operand)[-1] for node in calls for operand in node.args]
         policy = Policy(_RECOMPUTE_COST, needed, shares_inputs=True)
-        return Lowering(simple, inputs, replaced, self._rules, policy=policy).program()
+        return Lowering(simple, inputs, replaced, self._rules, policy=policy).program(graph)
 
     def plan(self, program: Program, *, sequential: bool) -> Plan:
         return self.outlined_plan(program, sequential=sequential)[0]
