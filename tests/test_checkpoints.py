@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import stat
+import tracemalloc
 import zipfile
 import zlib
 
@@ -13,7 +14,7 @@ import pytest
 import safetensors.numpy
 
 from singa_like import autograd, device, layer, module, opt, tensor
-from singa_like.checkpoint import CheckpointError, safetensors_file
+from singa_like.checkpoint import CheckpointError, safetensors_file, singa_zip
 from singa_like.checkpoint.nesting import flatten
 from tests import resumable
 from tests.support import (
@@ -81,9 +82,9 @@ def refusal(model, path):
     return caught.value.causes
 
 
-def write_singa_zip(path, weights, aux):
+def write_singa_zip(path, weights, aux, save=np.savez):
     arrays, packed = weights | aux, io.BytesIO()
-    np.savez(packed, **arrays)
+    save(packed, **arrays)
     attributes = {
         name: {"state_type": int(name in aux), "shape": array.shape, "dtype": 0}
         for name, array in arrays.items()
@@ -303,6 +304,42 @@ def test_a_size_that_a_zip_only_claims_is_not_allocated(path):
         archive.writestr("tensor_dict.npz", packed.getvalue())
         archive.writestr("states_attr.json", "{}")
     assert "does not fit its shape" in refusal(trained(0), path)[0]
+
+
+@pytest.mark.one_device
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_a_zip_is_unpacked_only_as_far_as_the_model_explains(path, monkeypatch, save):
+    monkeypatch.setattr(singa_zip, "_SPARE_BYTES", 1 << 10)
+    write_singa_zip(path, {"a.W": np.zeros((1024, 1024), np.float32)}, {}, save)
+    small, large = (Parts(a=layer.Linear(n, n, bias=False)) for n in (2, 1024))
+    tracemalloc.start()
+    (cause,), (_, peak) = refusal(small, path), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert "would unpack to 4,194," in cause
+    assert peak < 1 << 20
+    large.load_states(path)
+    assert not large.a.W.numpy().any()
+
+
+@pytest.mark.one_device
+@pytest.mark.parametrize(
+    ("weights", "fields"),
+    [
+        ({}, {"unsent": np.zeros((1, 3), np.float32)}),
+        ({}, {"options": {}}),
+        ({"out.W": np.zeros((8, 3))}, {}),
+    ],
+)
+def test_another_ranks_state_must_fit_too(path, weights, fields):
+    model = trained(1, graph=False)
+    model.save_states(path)
+    contents = safetensors_file.read(path)
+    contents.optimizers["optimizer"]["ranks"] = [
+        {"weights": {}, "parameters": {}},
+        {"weights": weights, "parameters": {"out.W": fields}},
+    ]
+    safetensors_file.write(path, contents)
+    assert "out.W on rank 1 of optimizer is malformed" in refusal(model, path)[0]
 
 
 def test_a_later_format_is_refused(path, monkeypatch):

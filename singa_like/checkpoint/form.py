@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from singa_like.checkpoint.contents import Contents
-from singa_like.ir.types import kind_of
+from singa_like.ir.types import Array, kind_of
 from singa_like.tensor import Tensor
 
 Check = Callable[[Any], bool]
@@ -20,7 +20,26 @@ def malformed(contents: Contents) -> Iterator[str]:
         yield "the list of optimizers"
         return
     for name, saved in contents.optimizers.items():
-        yield from (f"the {field} of {name}" for field in _bad_fields(saved, _OPTIMIZER))
+        fields = _bad_fields(saved, _OPTIMIZER) or _misfits(saved, contents.weights)
+        yield from (f"the {field} of {name}" for field in fields)
+
+
+def _misfits(saved: Mapping[str, Any], weights: Mapping[str, Array]) -> Iterator[str]:
+    """A DistOpt's arrays that are unlike their weights. Each rank checks all, so that all agree."""
+    for name, fields in saved.get("parameters", {}).items():
+        if "unsent" in fields and name in weights and fields["unsent"].shape != weights[name].shape:
+            yield f"unsent gradient for {name}"
+    for rank, own in enumerate(saved.get("ranks", ())):
+        for name, x in own["weights"].items():
+            if name in weights and (x.shape, x.dtype) != (weights[name].shape, weights[name].dtype):
+                yield f"copy of {name} on rank {rank}"
+        for name, fields in own["parameters"].items():
+            arrays = *fields.get("slots", {}).values(), *map(fields.get, ("gradient_sum", "unsent"))
+            shapes = {x.shape for x in arrays if x is not None}
+            if name in weights:
+                shapes.add(weights[name].shape)
+            if len(shapes) > 1 or not fields.keys() <= _OWN_FIELDS:
+                yield f"state for {name} on rank {rank}"
 
 
 def _bad_fields(saved: Mapping[str, Any], checks: Mapping[str, Check]) -> list[str]:
@@ -80,8 +99,9 @@ _PARAMETER: dict[str, Check] = {
     "slots": _named(_is_floats),
     "factors": _named(lambda x: isinstance(x, Tensor)),
     "gradient_sum": lambda x: x is None or _is_floats(x),
-    "unsent": _is_array,
+    "unsent": lambda x: _is_array(x) and kind_of(x.dtype) == "f",
 }
+_OWN_FIELDS = {"steps", "slots", "gradient_sum", "unsent"}
 _RANK = {"weights": _named(_is_array), "parameters": _named(_record(_PARAMETER))}
 _OPTIMIZER: dict[str, Check] = {
     **dict.fromkeys(("step_counter", "accumulate", "batches", "turn"), _is_count),

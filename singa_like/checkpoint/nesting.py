@@ -12,13 +12,8 @@ from singa_like.tensor import Tensor, from_numpy
 def flatten(value: Any, path: str, arrays: dict[str, Array]) -> Any:
     """Each array is added to `arrays`, under a name that starts with `path`."""
     if isinstance(value, Tensor | np.ndarray | np.generic) and not isinstance(value, str):
-        tag = (
-            "tensor"
-            if isinstance(value, Tensor)
-            else "array"
-            if isinstance(value, np.ndarray)
-            else "number"
-        )
+        is_number = isinstance(value, np.generic)
+        tag = "tensor" if isinstance(value, Tensor) else "number" if is_number else "array"
         path = path.encode(errors="backslashreplace").decode()  # File names may not be Unicode.
         while path in arrays:
             path += "'"

@@ -52,8 +52,8 @@ def own_view(contents: Contents, resumed: Sequence[str]) -> Contents:
     for name in resumed:
         saved = optimizers[name] = dict(optimizers[name])
         each, states = saved.get("ranks", []), saved.get("random_states") or [random_state]
-        seed, draws = states[rank % len(states)]
-        random_state = seed, draws + rank // len(states) * _DRAWS_APART
+        seed, draws = map(int, states[rank % len(states)])
+        random_state = seed, (draws + rank // len(states) * _DRAWS_APART) % (1 << 64)
         if len(each) == size:
             weights |= {key: x for key, x in each[rank]["weights"].items() if key in weights}
             own = each[rank]["parameters"]

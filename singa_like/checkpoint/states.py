@@ -11,6 +11,7 @@ from singa_like.checkpoint import parts, ranks, safetensors_file, singa_zip
 from singa_like.checkpoint.contents import MALFORMED, CheckpointError, Contents
 from singa_like.device import Device, get_default_device
 from singa_like.device.scope import current, scoped
+from singa_like.distributed import model_group
 from singa_like.ir.types import Array, kind_of
 from singa_like.layer import Layer
 from singa_like.opt import DistOpt, Optimizer
@@ -41,15 +42,19 @@ def save(model: Layer, path: os.PathLike[str] | str, aux: Mapping[str, Any]) -> 
         write(contents)
 
 
-def read(path: os.PathLike[str] | str) -> Contents:
+def read(path: os.PathLike[str] | str, elements: int = 0) -> Contents:
+    """A compressed file is unpacked only as far as weights of so many `elements` explain."""
     with Path(path).open("rb") as file:
         is_zip = file.read(len(singa_zip.SIGNATURE)) == singa_zip.SIGNATURE
-    return (singa_zip.read if is_zip else safetensors_file.read)(Path(path))
+    return singa_zip.read(Path(path), elements) if is_zip else safetensors_file.read(Path(path))
 
 
 def load(model: Layer, path: os.PathLike[str] | str, *, weights_only: bool) -> Any:
     """Gives the aux states."""
-    return restore(model, read(path), path, weights_only=weights_only)
+    tensors = tensors_of(model)
+    sharers = model_group().size if parts.is_shared(model, tensors) else 1
+    contents = read(path, sharers * sum(t.size() for t in tensors.values()))
+    return restore(model, contents, path, weights_only=weights_only)
 
 
 def restore(
@@ -83,9 +88,8 @@ def restore(
         )
     for name in [name for name in held if name in contents.optimizers]:
         optimizer, saved = held[name], contents.optimizers[name]
-        inner = optimizer.opt if isinstance(optimizer, DistOpt) else optimizer
         try:
-            found, put_back = restoration(inner, saved, tensors)
+            found, put_back = restoration(inner_of(optimizer), saved, tensors)
         except MALFORMED as error:
             faults.append(f"{name}: its state is malformed: {error!r}")
             continue
@@ -157,6 +161,10 @@ def has_unbuilt_layers(model: Layer) -> bool:
 def optimizers_of(model: Layer) -> dict[str, Optimizer | DistOpt]:
     parts = model._parts(Optimizer, DistOpt)
     return {name: part for name, part in parts if isinstance(part, Optimizer | DistOpt)}
+
+
+def inner_of(optimizer: Optimizer | DistOpt) -> Optimizer:
+    return optimizer.opt if isinstance(optimizer, DistOpt) else optimizer
 
 
 def _device_of(tensors: Mapping[str, Tensor]) -> Device:

@@ -1,5 +1,6 @@
 """Damages bytes, and tries damaged files where a crash or a hang can be reported."""
 
+import json
 import mmap
 import multiprocessing
 import os
@@ -46,6 +47,25 @@ def damaged(data, choose):
             for _ in range(choose.randint(1, 3)):
                 data[choose.randrange(len(data))] ^= 1 << choose.randrange(8)
     return bytes(data)
+
+
+def changed(tree, choose, odd_values):
+    """A copy of a JSON value, in which one part is replaced, dropped or repeated."""
+
+    def places(parent):
+        for key in list(parent) if isinstance(parent, dict) else range(len(parent)):
+            yield parent, key
+            if isinstance(parent[key], dict | list):
+                yield from places(parent[key])
+
+    root = json.loads(json.dumps([tree]))
+    (parent, key), (other, its_key) = choose.choices([*places(root)], k=2)
+    if (chance := choose.random()) < 0.15 and parent is not root:
+        del parent[key]
+    else:
+        value = other[its_key] if chance < 0.35 else choose.choice(odd_values)
+        parent[key] = json.loads(json.dumps(value))
+    return root[0]
 
 
 def assert_all_pass(attempt, count):

@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import struct
 import zipfile
 
@@ -10,8 +11,9 @@ import pytest
 
 from singa_like import opt, tensor
 from singa_like.checkpoint import CheckpointError
-from tests.stress.mutation import EXTREMES, MARKS, assert_all_pass, damaged
-from tests.support import Classifier, batch
+from tests.stress.mutation import EXTREMES, MARKS, assert_all_pass, changed, damaged
+from tests.stress.rank_checkpoints import UPDATES, Replica, change_the_ranks_fields
+from tests.support import Classifier, batch, mpirun
 from tests.test_checkpoints import arrays_of, everything, rewrite_manifest, write_singa_zip
 
 pytestmark = MARKS
@@ -39,23 +41,8 @@ def path(tmp_path, model):
     return tmp_path / "model"
 
 
-def changed(tree, choose):
-    """A copy of a JSON value, in which one part is replaced, dropped or repeated."""
-
-    def places(parent):
-        for key in list(parent) if isinstance(parent, dict) else range(len(parent)):
-            yield parent, key
-            if isinstance(parent[key], dict | list):
-                yield from places(parent[key])
-
-    root = json.loads(json.dumps([tree]))
-    (parent, key), (other, its_key) = choose.choices([*places(root)], k=2)
-    if (chance := choose.random()) < 0.15 and parent is not root:
-        del parent[key]
-    else:
-        value = other[its_key] if chance < 0.35 else choose.choice(ODD_VALUES)
-        parent[key] = json.loads(json.dumps(value))
-    return root[0]
+def changed_json(text, choose):
+    return json.dumps(changed(json.loads(text), choose, ODD_VALUES))
 
 
 def load_each(model, path, mutate, count):
@@ -97,7 +84,7 @@ def test_the_header(model, path):
         header = json.loads(data[8:end])
         if choose.random() < 0.3:
             del header["__metadata__"]
-        text = json.dumps(changed(header, choose)).encode()
+        text = json.dumps(changed(header, choose, ODD_VALUES)).encode()
         path.write_bytes(struct.pack("<Q", len(text)) + text + data[end:])
 
     load_each(model, path, mutate, 300)
@@ -105,9 +92,34 @@ def test_the_header(model, path):
 
 def test_the_manifest_with_a_right_checksum(model, path):
     def mutate(_, choose):
-        rewrite_manifest(path, lambda text: json.dumps(changed(json.loads(text), choose)))
+        rewrite_manifest(path, lambda text: changed_json(text, choose))
 
     load_each(model, path, mutate, 1000)
+
+
+@pytest.fixture(scope="module")
+def of_two_ranks(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    result = mpirun(2, "-m", "tests.stress.rank_checkpoints", "save", folder)
+    assert result.returncode == 0, result.stdout
+    return folder
+
+
+@pytest.mark.parametrize("kind", UPDATES)
+def test_the_states_of_two_ranks_on_one(of_two_ranks, tmp_path, kind):
+    def mutate(_, choose):
+        if choose.random() < 0.7:
+            change_the_ranks_fields(path, choose)
+        else:
+            rewrite_manifest(path, lambda text: changed_json(text, choose))
+
+    path = shutil.copy(of_two_ranks / kind, tmp_path / kind)
+    load_each(Replica(kind), path, mutate, 500)
+
+
+def test_the_states_of_two_ranks_on_two(of_two_ranks):
+    result = mpirun(2, "-m", "tests.stress.rank_checkpoints", "load", of_two_ranks)
+    assert result.returncode == 0, result.stdout
 
 
 def rezipped(data, choose, change):
@@ -124,7 +136,7 @@ def changed_member(name, data, choose):
     if name.endswith(".npz"):
         return rezipped(data, choose, changed_member)
     if name.endswith(".json"):
-        return json.dumps(changed(json.loads(data), choose))
+        return changed_json(data, choose)
     if choose.random() < 0.5:
         return damaged(data, choose)
     array, file = np.load(io.BytesIO(data)), io.BytesIO()
@@ -141,3 +153,15 @@ def test_the_members_of_a_zip_with_right_checksums(model, path):
 
     write_singa_zip(path, arrays_of(model), {"epoch": np.arange(2)})
     load_each(model, path, mutate, 400)
+
+
+def test_a_zip_whose_directory_repeats_itself(model, path):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as inner:
+        inner.writestr("W.npy", b"")
+        inner.filelist *= 100_000
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("tensor_dict.npz", packed.getvalue())
+        archive.writestr("states_attr.json", "{}")
+    with pytest.raises(CheckpointError, match="lists far more arrays"):
+        model.load_states(path)
