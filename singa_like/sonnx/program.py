@@ -13,6 +13,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 
 from singa_like.ir.types import Array
 from singa_like.sonnx.registry import Translator, translator_for
+from singa_like.sonnx.sparse import Densifier
 from singa_like.sonnx.values import (
     ModelError,
     UnsupportedError,
@@ -76,7 +77,7 @@ def parse_model(model: ModelProto) -> Program:
         raise ModelError("the model has no graph, or no opset; the file may be empty or cut short")
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     _require_bounded(model.graph, functions)
-    parser = Parser(_opsets(model.opset_import), functions, {}, 0)
+    parser = Parser(_opsets(model.opset_import), functions, {}, Densifier(), 0)
     opset, newest = parser.opsets.get("", OLDEST_OPSET), defs.onnx_opset_version()
     if not OLDEST_OPSET <= opset <= newest:
         raise UnsupportedError(
@@ -94,6 +95,7 @@ class Parser(NamedTuple):
     opsets: Mapping[str, int]
     functions: Mapping[tuple[str, str, str], FunctionProto]
     unsupported: dict[str, None]
+    densify: Densifier
     depth: int
     bound: Mapping[str, AttributeProto] = {}
     """The attributes of the function that is being read."""
@@ -104,10 +106,9 @@ class Parser(NamedTuple):
             raise UnsupportedError(f"the model uses what is not supported: {'; '.join(found)}")
 
     def graph(self, graph: GraphProto) -> Program:
-        constants = {}
-        for proto in (*graph.initializer, *graph.sparse_initializer):
-            name = proto.name if isinstance(proto, onnx.TensorProto) else proto.values.name
-            constants[name] = self._attempt(array_of, proto)
+        constants = {proto.name: self._attempt(array_of, proto) for proto in graph.initializer}
+        for sparse in graph.sparse_initializer:
+            constants[sparse.values.name] = self._attempt(self.densify, sparse)
         for value in (*graph.input, *graph.output):
             self._attempt(_check_type, value.type)
         inputs, outputs = ([value.name for value in each] for each in (graph.input, graph.output))
@@ -198,8 +199,10 @@ class Parser(NamedTuple):
 
     def _value(self, attribute: AttributeProto) -> Any:
         def converted(value: Any) -> Any:
-            if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
+            if isinstance(value, onnx.TensorProto):
                 return array_of(value)
+            if isinstance(value, onnx.SparseTensorProto):
+                return self.densify(value)
             if isinstance(value, GraphProto):
                 return self.graph(value)
             return value.decode(errors="replace") if isinstance(value, bytes) else value

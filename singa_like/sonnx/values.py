@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-import onnx
 from onnx import TensorProto, helper, numpy_helper
 from onnx.shape_inference import InferenceError
 
@@ -52,14 +51,7 @@ def dtype_of(element_type: int) -> DType:
         raise UnsupportedError(f"the type {TensorProto.DataType.Name(element_type)}") from None
 
 
-def array_of(proto: TensorProto | onnx.SparseTensorProto) -> Array:
-    if isinstance(proto, onnx.SparseTensorProto):
-        values, indices = array_of(proto.values), array_of(proto.indices)
-        dense = np.zeros(proto.dims, values.dtype)
-        dense.flat[
-            np.ravel_multi_index(indices.T, dense.shape) if indices.ndim > 1 else indices
-        ] = values
-        return dense
+def array_of(proto: TensorProto) -> Array:
     dtype = dtype_of(proto.data_type)
     if proto.data_location == TensorProto.EXTERNAL:
         raise ModelError(f"the external data of {proto.name!r} is not loaded; use sonnx.load")
