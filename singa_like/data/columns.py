@@ -46,10 +46,10 @@ class Columns(Dataset):
         names = default_names([column.dtype for column in unnamed])
         if twice := set(names) & set(named):
             raise TypeError(f"{min(twice)} is given both by position and by name")
-        self._columns = dict(zip(names, unnamed, strict=True)) | dict(named)
-        self.fields, self.classes = tuple(self._columns), classes
+        self.columns = dict(zip(names, unnamed, strict=True)) | dict(named)
+        self.fields, self.classes = tuple(self.columns), classes
         lengths = {}
-        for name, column in self._columns.items():
+        for name, column in self.columns.items():
             title = f"{name} ({column.origin})" if column.origin else name
             require_numbers(title, column.dtype)
             if not column.shape:
@@ -66,15 +66,15 @@ class Columns(Dataset):
         return self._count
 
     def _take(self, indices: Array) -> Fields:
-        return {name: column.take(indices) for name, column in self._columns.items()}
+        return {name: column.take(indices) for name, column in self.columns.items()}
 
     def _is_slow(self) -> bool:
-        return any(column.is_slow for column in self._columns.values())
+        return any(column.is_slow for column in self.columns.values())
 
 
 def columns_of(
     make: Callable[[V], Column], unnamed: Sequence[V], named: Mapping[str, V]
-) -> Dataset:
+) -> Columns:
     """A data set with what `make` gives for each of a reader's arguments."""
     return Columns([*map(make, unnamed)], {name: make(each) for name, each in named.items()})
 

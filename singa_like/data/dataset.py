@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from singa_like.data.ragged import put, stacked
 from singa_like.ir.types import Array
 
 Fields: TypeAlias = dict[str, Array]
@@ -30,7 +31,10 @@ class Dataset(ABC):
 
     @abstractmethod
     def _take(self, indices: Array) -> Fields:
-        """New arrays, for one or more `indices` that are in range. Any thread may call this."""
+        """New arrays, for one or more `indices` that are in range. Any thread may call this.
+
+        A field may come as an object array of its samples, which `stack` joins.
+        """
 
     @abstractmethod
     def _is_slow(self) -> bool:
@@ -48,7 +52,7 @@ class Dataset(ABC):
         indices = self._positions(which)
         if not len(indices):
             raise ValueError("read: no sample is chosen")
-        return self._take(indices)
+        return stack(self._take(indices), indices)
 
     def subset(self, which: Any) -> Dataset:
         """The samples at a slice, some positions or a mask. Nothing is read."""
@@ -77,8 +81,10 @@ class Dataset(ABC):
     def select(self, *fields: str, **renamed: str) -> Dataset:
         """Only these fields, in this order. `labels="digit"` gives one a new name."""
         chosen = {name: name for name in fields} | renamed
+        if not chosen:
+            raise ValueError("select: a data set needs at least one field")
         require_fields("select", chosen.values(), self.fields)
-        return self.map(lambda batch: {new: batch[old] for new, old in chosen.items()})
+        return _Selected(self, chosen)
 
     def _positions(self, which: Any) -> Array:
         count = len(self)
@@ -92,9 +98,9 @@ class Dataset(ABC):
                 f"samples are chosen by a slice, a list of positions or a mask of {count} bools, "
                 f"not by {given.dtype} values of shape {given.shape}"
             )
-        given = given.astype(np.intp)
         if (outside := given[(given < -count) | (given >= count)]).size:
             raise IndexError(f"there is no sample {outside[0]} among {count}")
+        given = given.astype(np.intp)
         return np.where(given < 0, given + count, given)
 
 
@@ -163,14 +169,34 @@ class _Subset(_Derived):
         return self._source._take(self._indices[indices])
 
 
+class _Selected(_Derived):
+    def __init__(self, source: Dataset, chosen: Mapping[str, str]) -> None:
+        super().__init__(source)
+        self._chosen, self.fields = chosen, tuple(chosen)
+
+    def _take(self, indices: Array) -> Fields:
+        batch, result = self._source._take(indices), {}
+        unclaimed = set(batch)
+        for new, old in self._chosen.items():
+            result[new] = batch[old] if old in unclaimed else batch[old].copy()
+            unclaimed.discard(old)
+        return result
+
+
 class _Mapped(_Derived):
     def __init__(self, source: Dataset, function: Callable[[Fields], Mapping[str, Any]]) -> None:
         super().__init__(source)
+        if not len(source):
+            raise ValueError("map: the data set is empty, so the function's fields cannot be found")
         self._function = function
         self.fields = tuple(self.read([0]))
 
     def _take(self, indices: Array) -> Fields:
-        return call_on(self._function, self._source._take(indices))
+        batch = call_on(self._function, stack(self._source._take(indices), indices))
+        for name, values in batch.items():
+            if values.dtype.hasobject:  # It would be taken for samples of unequal shapes.
+                raise TypeError(f"map: {name} must hold real numbers or bools, not objects")
+        return batch
 
 
 class Cached(_Derived):
@@ -246,22 +272,10 @@ class _Combined(Dataset):
         return any(part._is_slow() for part in self._parts)
 
 
+def stack(batch: Fields, indices: Array) -> Fields:
+    return {name: stacked(name, values, indices) for name, values in batch.items()}
+
+
 def _place(whole: Fields, count: int, places: Array, part: Fields) -> None:
     for name, values in part.items():
-        whole[name] = room_for(whole.get(name), count, name, values.shape[1:], values.dtype)
-        whole[name][places] = values
-
-
-def room_for(
-    array: Array | None, count: int, field: str, shape: tuple[int, ...], dtype: np.dtype[Any]
-) -> Array:
-    """`array`, made or widened as needed for one of its `count` samples to be of this type."""
-    if array is None:
-        return np.zeros((count, *shape), dtype)
-    if shape != array.shape[1:]:
-        raise ValueError(
-            f"{field} has the shape {shape} in one sample and {array.shape[1:]} in another"
-        )
-    if dtype == array.dtype:
-        return array
-    return array.astype(np.promote_types(array.dtype, dtype), copy=False)
+        whole[name] = put(whole.get(name), count, places, values)

@@ -16,6 +16,7 @@ Amount: TypeAlias = float | tuple[float, float]
 """A range to draw from evenly: (low, high), or a number for so much either way."""
 
 _ROW, _COLUMN, _SHIFT = range(3)
+_PADDING_MODES = "zeros", "reflect", "edge"
 
 
 class Geometric(Transform):
@@ -131,10 +132,10 @@ class RandomCrop(Geometric):
         self, size: Any, padding: int = 0, mode: str = "zeros", *, field: str | None = None
     ) -> None:
         super().__init__(field)
-        if padding < 0 or mode not in ("zeros", "reflect", "edge"):
+        if not isinstance(padding, int | np.integer) or padding < 0 or mode not in _PADDING_MODES:
             raise ValueError(
-                f"RandomCrop: needs a padding from 0 up and the mode zeros, reflect or edge, not "
-                f"{padding} and {mode!r}"
+                f"RandomCrop: needs one whole padding from 0 up and the mode zeros, reflect or "
+                f"edge, not {padding} and {mode!r}"
             )
         self._size, self._padding, self._mode = as_size(size), padding, mode
         self.is_affine = not padding

@@ -1,6 +1,7 @@
 """Makes batches of a data set, epoch after epoch, and knows how far it has come."""
 
 import functools
+import numbers
 import operator
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from singa_like.data.dataset import Cached, Fields, require_fields
 from singa_like.data.objects import as_dataset
 from singa_like.data.pipeline import Pipeline, Step
 from singa_like.data.prefetch import prefetched
+from singa_like.data.ragged import padded, stacked
 from singa_like.device import Device
 from singa_like.distributed.data import Share, agreed_seed, shares, weigh
 from singa_like.distributed.job import data_group
@@ -27,7 +29,8 @@ class Loader:
     the rank. `workers` threads make up to `prefetch` batches ahead; by default they do so only if
     the samples have to be decoded, or come from large files or from Python code. `cache` keeps the
     samples that have been read, as they are before `transform`. Floating fields become float32,
-    unless `dtypes` names them.
+    unless `dtypes` names them. `pad` has the value that fills up sequences to a batch's longest,
+    for the first field or by field; with `lengths`, the first of those is followed by its lengths.
     """
 
     def __init__(
@@ -44,6 +47,8 @@ class Loader:
         *,
         workers: int = 1,
         dtypes: Mapping[str, Any] | None = None,
+        pad: float | Mapping[str, float] | None = None,
+        lengths: bool = False,
     ) -> None:
         self.dataset = as_dataset(dataset)
         self.batch_size = _at_least(1, "batch_size", batch_size)
@@ -55,6 +60,10 @@ class Loader:
         self._source = Cached(self.dataset) if cache else self.dataset
         self._pipeline = Pipeline(transform)
         self._dtypes = {name: as_dtype(dtype) for name, dtype in (dtypes or {}).items()}
+        self._fills = _fills(pad, self.dataset.fields)
+        if lengths and (not self._fills or "lengths" in self.dataset.fields):
+            raise ValueError("Loader: lengths=True needs pad=, and no field that is called lengths")
+        self._measured = next(iter(self._fills)) if lengths else None
         self._position = 0
         """How many of this epoch's samples have been handed out, on all the ranks together."""
         self._is_resuming = False
@@ -64,6 +73,14 @@ class Loader:
     def __len__(self) -> int:
         """The steps in an epoch."""
         return self._steps_from(0)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """Those of a batch, before `transform`."""
+        fields = list(self.dataset.fields)
+        if self._measured is not None:
+            fields.insert(fields.index(self._measured) + 1, "lengths")
+        return tuple(fields)
 
     @property
     def step(self) -> int:
@@ -127,7 +144,7 @@ class Loader:
         """All the work on a batch that any thread can do."""
         start, stop = share.start, share.stop
         indices = np.arange(start, stop) if order is None else order[start:stop]
-        arrays = self._source._take(indices)
+        arrays = self._read(indices)
         # Seeding takes as long as the rest of a small batch, so it is done only when needed.
         random = _generator(*key, start) if self._pipeline.is_random else None
         arrays = self._pipeline(arrays, random)
@@ -136,6 +153,17 @@ class Loader:
             dtype = self._dtypes.get(name) or _default_dtype(name, array.dtype)
             arrays[name] = np.asarray(array, dtype, order="C")
         return share, indices, arrays
+
+    def _read(self, indices: Array) -> Fields:
+        arrays = {}
+        for name, values in self._source._take(indices).items():
+            if name not in self._fills:
+                arrays[name] = stacked(name, values, indices)
+                continue
+            arrays[name], lengths = padded(name, values, indices, self._fills[name])
+            if name == self._measured:
+                arrays["lengths"] = lengths
+        return arrays
 
     def _hand_out(
         self, made: Generator[tuple[Share, Array, Fields], None, None], turn: int
@@ -162,6 +190,14 @@ class Loader:
                 "Loader: another iteration, or set_states, has moved it since this one began; "
                 "two loops at once need two loaders"
             )
+
+
+def _fills(pad: Any, fields: Sequence[str]) -> dict[str, Any]:
+    fills = {} if pad is None else dict(pad) if isinstance(pad, Mapping) else {fields[0]: pad}
+    require_fields("pad", fills, fields)
+    if not all(isinstance(fill, numbers.Real) for fill in fills.values()):
+        raise TypeError(f"Loader: pad is a number to fill with, or a dict of them, not {pad!r}")
+    return fills
 
 
 def _generator(seed: int, *key: int) -> "np.random.Generator":

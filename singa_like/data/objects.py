@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from singa_like.data.columns import InMemory, columns_of, default_names, require_numbers
-from singa_like.data.dataset import Dataset, Fields, room_for
-from singa_like.ir.types import Array
+from singa_like.data.columns import Column, InMemory, columns_of, default_names, require_numbers
+from singa_like.data.dataset import Dataset, Fields
+from singa_like.data.ragged import apart, common_dtype, put
+from singa_like.ir.types import Array, Shape
 
 
 def from_arrays(*arrays: Any, **named: Any) -> Dataset:
@@ -16,7 +17,7 @@ def from_arrays(*arrays: Any, **named: Any) -> Dataset:
 
     By position, the first is `samples`, and the second `labels`, or `responses` if it is floating.
     """
-    return columns_of(InMemory, arrays, named)
+    return columns_of(_column, arrays, named)
 
 
 def as_dataset(source: Any) -> Dataset:
@@ -39,6 +40,28 @@ def as_dataset(source: Any) -> Dataset:
     )
 
 
+def _column(values: Any) -> Column:
+    try:
+        return InMemory(values)
+    except ValueError:  # NumPy refuses rows of unequal shapes.
+        return _Ragged(values)
+
+
+class _Ragged:
+    is_slow, origin = False, ""
+
+    def __init__(self, rows: Any) -> None:
+        self._rows = apart(rows)
+        self.shape: Shape = self._rows.shape
+        self.dtype = common_dtype(self._rows)
+        # So that every batch has one dtype, whichever rows it has.
+        for place, row in enumerate(self._rows):
+            self._rows[place] = row.astype(self.dtype, copy=False)
+
+    def take(self, indices: Array) -> Array:
+        return self._rows.take(indices)
+
+
 class _Samples(Dataset):
     """Each sample is a tuple, a dict or a single value."""
 
@@ -58,12 +81,12 @@ class _Samples(Dataset):
     def _take(self, indices: Array) -> Fields:
         batch: Fields = {}
         for place, index in enumerate(indices.tolist()):
+            spot = slice(place, place + 1)
             try:
                 for name, given in zip(self.fields, self._values(index), strict=True):
                     value = np.asarray(given)
                     require_numbers(name, value.dtype)
-                    room = room_for(batch.get(name), len(indices), name, value.shape, value.dtype)
-                    room[place], batch[name] = value, room
+                    batch[name] = put(batch.get(name), len(indices), spot, value[None])
             except Exception as error:
                 error.add_note(f"in sample {index} of the {type(self._source).__name__}")
                 raise

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from singa_like.ir.types import FLOAT32, Array, as_integers
+from singa_like.ir.types import FLOAT32, Array, as_integers, kind_of
 
 Size: TypeAlias = tuple[int, int]
 """Height and width."""
@@ -57,6 +57,18 @@ def warped(images: Array, maps: Array, size: Size) -> Array:
 
 
 def resized(images: Array, size: Size) -> Array:
+    if kind_of(images.dtype) != "f" or (is_finite := np.isfinite(images)).all():
+        return _resized_by_bands(images, size)
+    # Times the zeros of a band, a NaN or an infinity would spoil the whole of it.
+    result = _resized_by_bands(np.where(is_finite, images, 0), size)
+    marks = {math.inf: images == math.inf, -math.inf: images == -math.inf}
+    with np.errstate(invalid="ignore"):
+        for value, places in (marks | {math.nan: np.isnan(images)}).items():
+            result[_resized_by_bands(places, size) > 0] += value
+    return result
+
+
+def _resized_by_bands(images: Array, size: Size) -> Array:
     *leading, height, width = images.shape
     planes = images.reshape(-1, height, width)
     result = np.empty((len(planes), *size), FLOAT32)

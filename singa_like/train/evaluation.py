@@ -32,7 +32,7 @@ def predict(model: Layer, data: Any, *, batch_size: int = 128) -> Any:
     loader = as_loader(data, batch_size, model)
     if loader.drop_last:
         raise ValueError("predict: a Loader with drop_last would leave samples out")
-    caller, parts = Caller(model, loader.dataset.fields), []
+    caller, parts = Caller(model, loader.fields), []
     with in_mode(model, training=False), autograd.no_grad():
         for batch in loader:
             output = caller.forward(batch)
@@ -49,6 +49,11 @@ def predict(model: Layer, data: Any, *, batch_size: int = 128) -> Any:
     while parts:
         indices, arrays = parts.pop()
         for result, array in zip(results, arrays, strict=True):
+            if array.shape[1:] != result.shape[1:]:
+                raise ValueError(
+                    f"predict: a sample's output has the shape {result.shape[1:]} in one batch and "
+                    f"{array.shape[1:]} in another, so they make no array. Call the model on each"
+                )
             result[np.searchsorted(order, indices)] = array
     if isinstance(output, Mapping):
         return dict(zip(output, results, strict=True))
@@ -61,7 +66,7 @@ def measure(
     metrics: Sequence[Metric],
     loss: Loss | None,
 ) -> dict[str, Any]:
-    caller, tally = Caller(model, loader.dataset.fields, loss), Tally(metrics)
+    caller, tally = Caller(model, loader.fields, loss), Tally(metrics)
     require_measurable(caller, metrics)
     with in_mode(model, training=False), autograd.no_grad():
         for batch in loader:

@@ -43,7 +43,7 @@ def fit(
     run = Run(model, loader, epochs, loss, as_metrics(metrics), callbacks)
     if validation is not None:
         validation = as_loader(validation, loader.batch_size, model)
-        require_measurable(Caller(model, validation.dataset.fields, loss), run.metrics)
+        require_measurable(Caller(model, validation.fields, loss), run.metrics)
     # A checkpoint is loaded before the others begin, and saved after they have had their turn.
     savers = [each for each in callbacks if isinstance(each, Checkpoint)]
     others = [each for each in callbacks if not isinstance(each, Checkpoint)]

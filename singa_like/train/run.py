@@ -71,7 +71,7 @@ class Run:
 
     @model.setter
     def model(self, model: Module) -> None:
-        self._model, self.caller = model, Caller(model, self.loader.dataset.fields, self.given_loss)
+        self._model, self.caller = model, Caller(model, self.loader.fields, self.given_loss)
         self.caller.require_trainable()
 
     @property

@@ -3,6 +3,7 @@
 import gzip
 import re
 import sys
+import zipfile
 from pathlib import Path
 
 import h5py
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 
 from singa_like import data
-from singa_like.data.readers import hdf5, stored
+from singa_like.data.readers import compressed, hdf5, stored
 from tests.support import assert_same, assert_same_states, normal
 
 pytestmark = pytest.mark.one_device
@@ -72,6 +73,38 @@ def test_bad_numpy_files_are_named():
     ]:
         with pytest.raises(ValueError, match=re.escape(message)):
             read()
+
+
+@pytest.mark.parametrize(
+    ("method", "shape", "message"),
+    [
+        (zipfile.ZIP_STORED, (10,), "has 72 bytes of data for int64 of"),
+        (zipfile.ZIP_DEFLATED, (2**50,), "has 72 bytes of data for int64 of"),
+        (zipfile.ZIP_STORED, (-1, -9), "is damaged"),
+        (zipfile.ZIP_BZIP2, (9,), "is compressed by another method"),
+    ],
+)
+def test_an_npz_member_must_be_what_its_header_says(method, shape, message):
+    with zipfile.ZipFile("a.npz", "w", method) as archive, archive.open("y.npy", "w") as file:
+        header = {"descr": "<i8", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        file.write(Y.tobytes())
+    with pytest.raises(ValueError, match=rf"y in a\.npz {message}"):
+        data.from_npz("a.npz")
+
+
+def test_nothing_is_unpacked_that_could_not_be_used(monkeypatch):
+    np.savez_compressed("a.npz", x=X, y=Y, short=Y[1:])
+    Path("huge").write_bytes(gzip.compress(np.array([0x802, 2**31, 2**31], ">u4").tobytes()))
+    monkeypatch.setattr(compressed, "UNPACKED_BYTES", X.nbytes)
+    assert_same(data.from_npz("a.npz", "x").read()["samples"], X)
+    monkeypatch.delattr(compressed.Compressed, "unpack")
+    with pytest.raises(MemoryError, match=r"x in a\.npz and y in a\.npz would unpack to 288 bytes"):
+        data.from_npz("a.npz", "x", "y")
+    with pytest.raises(ValueError, match="differ in their numbers of samples"):
+        data.from_npz("a.npz", "y", "short")
+    with pytest.raises(MemoryError, match="huge would unpack"):
+        data.from_idx("huge")
 
 
 def test_a_file_that_changes_is_not_read_as_it_was_laid_out():

@@ -57,9 +57,7 @@ def test_an_object_may_reuse_its_buffer():
 
 
 def test_a_sample_of_another_shape_is_named():
-    with pytest.raises(
-        ValueError, match=r"(?s)shape \(1,\) in one.*\(2,\).*in sample 1 of the list"
-    ):
+    with pytest.raises(ValueError, match=r"\(2,\) in sample 0 and \(1,\) in sample 1.*pad="):
         data.as_dataset([np.zeros(2), np.zeros(1)]).read()
 
 
@@ -70,6 +68,13 @@ def test_splits_share_out_every_sample():
     assert sorted(n for part in parts for n in part) == Y.tolist()
     assert parts == [*map(ids, whole.split(0.5, 2, seed=1))] != [*map(ids, whole.split(0.5, 2))]
     assert [*map(ids, whole.split(8, seed=None))] == [list(range(8)), [8, 9]]
+
+
+def test_an_empty_data_set_can_be_selected_from_but_not_mapped():
+    empty = data.from_arrays(X, Y).subset([])
+    assert list(data.Loader(empty.select("labels"), 4)) == []
+    with pytest.raises(ValueError, match="map: the data set is empty"):
+        empty.map(dict)
 
 
 def test_subsets_nest():
@@ -109,6 +114,7 @@ def test_mapping_never_reaches_the_source_or_what_the_function_keeps():
         (lambda d: data.as_dataset("a.csv"), TypeError, "is a path"),
         (lambda d: data.as_dataset(iter(X)), TypeError, "__len__"),
         (lambda d: d.subset([10]), IndexError, "no sample 10 among 10"),
+        (lambda d: d.subset([2**64 - 1]), IndexError, "no sample 18446744073709551615"),
         (lambda d: d.subset([True]), TypeError, "mask of 10"),
         (lambda d: d.split(0.8, 0.2), ValueError, "a last one with the rest"),
         (lambda d: d.select("y"), ValueError, "no field 'y', only samples, labels"),

@@ -70,6 +70,13 @@ def test_resize_is_pillows(size):
     assert_close(through(data.Resize(size), x), expected)
 
 
+@pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
+def test_a_missing_value_reaches_only_the_pixels_that_cover_it(value):
+    x, expected = np.ones((1, 64, 64), np.float32), np.ones((1, 32, 32))
+    x[0, 30, 30], expected[0, 14:16, 14:16] = value, value
+    assert_close(through(data.Resize(32), x), expected)
+
+
 @pytest.mark.parametrize("shape", [(40, 2, 20, 30), (2, 130, 150)], ids=["small", "large"])
 @pytest.mark.parametrize("kind", ["rotate", "translate", "shear x", "shear y"])
 def test_warps_are_pillows(kind, shape):
@@ -117,6 +124,7 @@ def test_whole_pixel_steps_mean_the_same_after_a_warp(last):
         (lambda: through(data.Flip(field="x"), images(1, 2, 2)), "no field 'x'"),
         (lambda: data.Normalize(0, [1, 0]), "std over 0"),
         (lambda: data.Rotate((5, 1)), r"\(low, high\)"),
+        (lambda: data.RandomCrop(3, (1, 2)), "one whole padding"),
         (lambda: data.Resize(0), "positive"),
     ],
 )

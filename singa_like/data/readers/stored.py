@@ -14,7 +14,6 @@ from pathlib import Path
 
 import numpy as np
 
-from singa_like.data.columns import InMemory
 from singa_like.data.readers.files import PathLike
 from singa_like.ir.types import Array, DType, Shape, ceil_div, dense_strides
 
@@ -106,11 +105,6 @@ class RawColumn(InFile):
         for start in range(0, self.shape[-1], step):
             part = slice(start, start + step)
             rows[..., part] = self._map()[indices, ..., part]
-
-
-def loaded(values: Array, origin: str) -> InMemory:
-    """For a file that cannot be read in parts. Its byte order becomes the host's, as above."""
-    return InMemory(values.astype(values.dtype.newbyteorder("="), copy=False), origin)
 
 
 def runs(indices: Array, *, are_joined: bool = True) -> Iterator[tuple[int, int, int]]:
