@@ -11,7 +11,7 @@ import numpy as np
 from onnx import ModelProto
 
 from singa_like import sonnx
-from singa_like.commands.examples import Dims, Shapes, declaration, example_inputs, required_inputs
+from singa_like.commands.inputs import Dims, Shapes, declaration, example_inputs, required_inputs
 from singa_like.commands.output import one_line, show
 from singa_like.device import device_query, set_num_threads
 from singa_like.ir.types import kind_of

@@ -135,6 +135,5 @@ class _Counter(Rehearsal):
 
 def _enclosing(prefix: str) -> list[str]:
     """For "a.b.c.", the prefixes "a.b.", "a." and ""."""
-    return [prefix[: end + 1] for end in range(len(prefix) - 2, -1, -1) if prefix[end] == "."] + [
-        ""
-    ]
+    ends = [end for end, letter in enumerate(prefix[:-1], 1) if letter == "."]
+    return [prefix[:end] for end in (*reversed(ends), 0)]

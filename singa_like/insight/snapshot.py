@@ -37,9 +37,8 @@ class Snapshot:
     def restore(self) -> None:
         for container, contents in self._contents:
             container.clear()
-            (container.extend if isinstance(container, list | deque) else container.update)(
-                contents
-            )
+            refill = container.extend if isinstance(container, list | deque) else container.update
+            refill(contents)
         for slot, owner, value in self._slots:
             slot.__set__(owner, value)
 

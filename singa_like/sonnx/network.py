@@ -124,13 +124,9 @@ def _outline(model: ModelProto) -> ModelProto:
 
 def _own(result: Any) -> Any:
     """An output may be an input, a weight or another output, and must not be the same Tensor."""
-    return (
-        [*map(_own, result)]
-        if isinstance(result, list)
-        else None
-        if result is None
-        else result.clone()
-    )
+    if isinstance(result, list):
+        return [*map(_own, result)]
+    return None if result is None else result.clone()
 
 
 def _is_pure(step: Step) -> bool:

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from singa_like.checkpoint.nesting import flatten, unflatten
-from singa_like.checkpoint.states import optimizers_of, tensors_of
+from singa_like.checkpoint.states import inner_of, optimizers_of, tensors_of
 from singa_like.ir.types import Array
 from singa_like.module import Module
-from singa_like.opt import DistOpt, Optimizer
+from singa_like.opt import Optimizer
 
 Settings: TypeAlias = dict[str, Any]
 Mutation: TypeAlias = Callable[[Settings, np.random.Generator], Settings]
@@ -81,7 +81,7 @@ class Snapshot(NamedTuple):
         saved = unflatten(self.optimizers, self.arrays)
         for name, optimizer in optimizers_of(model).items():
             states = saved.get(name, {})
-            if states.get("kind") == type(_inner(optimizer)).__name__:
+            if states.get("kind") == type(inner_of(optimizer)).__name__:
                 kept = {key: x for key, x in states["parameters"].items() if key not in dropped}
                 optimizer.set_states({**states, "parameters": kept}, tensors_of(model))
 
@@ -100,11 +100,7 @@ def set_hyperparameters(model: Module, settings: Settings) -> None:
 def _places(model: Module) -> dict[str, tuple[Optimizer, str]]:
     """Any optimizer but the model's `optimizer` has its name in front, as in "critic.lr"."""
     return {
-        name if optimizer is model.optimizer else f"{owner}.{name}": (_inner(optimizer), name)
+        name if optimizer is model.optimizer else f"{owner}.{name}": (inner_of(optimizer), name)
         for owner, optimizer in optimizers_of(model).items()
-        for name in _inner(optimizer)._declared
+        for name in inner_of(optimizer)._declared
     }
-
-
-def _inner(optimizer: Optimizer | DistOpt) -> Optimizer:
-    return optimizer.opt if isinstance(optimizer, DistOpt) else optimizer

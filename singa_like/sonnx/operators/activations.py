@@ -6,8 +6,7 @@ from typing import Any
 from singa_like import autograd, tensor
 from singa_like.ir.types import FLOAT16
 from singa_like.ops import activation
-from singa_like.sonnx.operators.common import positions_along
-from singa_like.sonnx.operators.elementwise import register_op
+from singa_like.sonnx.operators.common import positions_along, register_op
 from singa_like.sonnx.registry import operator
 from singa_like.tensor import Tensor
 from singa_like.tensor.axes import checked_axis

@@ -5,10 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from singa_like.ir.types import Shape, as_integers
+from singa_like.ir.graph import Op
+from singa_like.ir.types import Shape, as_integers, kind_of
+from singa_like.sonnx.registry import operator
 from singa_like.sonnx.values import UnsupportedError, as_known, as_tensor, dtype_of
 from singa_like.tensor import Tensor
+from singa_like.tensor.base import apply
 from singa_like.tensor.indexing import Selection
+
+
+def register_op(name: str, op: Op) -> None:
+    operator(name)(lambda *operands: apply(op, *operands))
+
+
+def is_float(x: Tensor) -> bool:
+    return kind_of(x.dtype) == "f"
 
 
 def refuses_type(attribute: str) -> Callable[..., str | None]:

@@ -6,9 +6,9 @@ from typing import Any
 
 from singa_like import autograd
 from singa_like.ir.graph import Op
-from singa_like.ir.types import BOOL, FLOAT64, INT64, UINT64, Array, kind_of
+from singa_like.ir.types import BOOL, FLOAT64, INT64, UINT64, Array
 from singa_like.ops import analytic, elementwise
-from singa_like.sonnx.operators.common import refuses_type
+from singa_like.sonnx.operators.common import is_float, refuses_type, register_op
 from singa_like.sonnx.registry import operator
 from singa_like.sonnx.values import as_tensor, computed, dtype_of
 from singa_like.tensor import Tensor
@@ -63,10 +63,6 @@ _ACROSS_INPUTS: dict[str, Callable[..., Tensor]] = {
     "Sum": autograd.sum,
 }
 _CHEAP_EXPONENTS = (0.5, 2, 3)
-
-
-def register_op(name: str, op: Op) -> None:
-    operator(name)(lambda *operands: apply(op, *operands))
 
 
 for _name, _op in _SAME_AS_OURS.items():
@@ -171,7 +167,3 @@ def bit_cast(x: Tensor, to: int) -> Tensor:
 @operator("Binarizer", domain="ai.onnx.ml")
 def binarize(x: Tensor, threshold: float = 0) -> Any:
     return cast(x > threshold, x.dtype)
-
-
-def is_float(x: Tensor) -> bool:
-    return kind_of(x.dtype) == "f"

@@ -9,8 +9,7 @@ from singa_like import autograd, tensor
 from singa_like.ir.types import INT64, Array, Shape
 from singa_like.ops import elementwise
 from singa_like.ops.indexing import set_rows, take
-from singa_like.sonnx.operators.common import along, positions_along
-from singa_like.sonnx.operators.elementwise import is_float
+from singa_like.sonnx.operators.common import along, is_float, positions_along
 from singa_like.sonnx.operators.reductions import accumulated
 from singa_like.sonnx.registry import operator
 from singa_like.sonnx.values import as_known, as_tensor

@@ -6,8 +6,7 @@ from typing import Any
 from singa_like import autograd, tensor
 from singa_like.ir.types import FLOAT64
 from singa_like.ops import linalg, movement
-from singa_like.sonnx.operators.common import positions_along
-from singa_like.sonnx.operators.elementwise import is_float, register_op
+from singa_like.sonnx.operators.common import is_float, positions_along, register_op
 from singa_like.sonnx.registry import operator
 from singa_like.tensor import Tensor
 from singa_like.tensor.base import apply

@@ -8,8 +8,8 @@ from singa_like import autograd, tensor
 from singa_like.ir.kernel import identity_of
 from singa_like.ir.types import FLOAT64, Array, Shape
 from singa_like.ops import elementwise, reduction
-from singa_like.sonnx.operators.common import along, flipped, integers
-from singa_like.sonnx.operators.elementwise import divide, is_float
+from singa_like.sonnx.operators.common import along, flipped, integers, is_float
+from singa_like.sonnx.operators.elementwise import divide
 from singa_like.sonnx.registry import operator
 from singa_like.tensor import Tensor
 from singa_like.tensor.axes import checked_axes, checked_axis, reduce, reshaped
