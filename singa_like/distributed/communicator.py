@@ -60,10 +60,10 @@ class Communicator:
         use([make()])
         return lambda: None
 
-    def all_say(self, message: V, *, knocks: bool = False, is_patient: bool = False) -> list[V]:
+    def all_say(self, message: V, *, knocks: bool = False, invites: bool = False) -> list[V]:
         """Each rank's message. If it `knocks`, ranks that wait elsewhere get to hear of it.
 
-        If it `is_patient`, it counts on them to come, and ignores their own knocks.
+        If it `invites` them, it counts on them to come, and ignores their own knocks.
         """
         return [message]
 

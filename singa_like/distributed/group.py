@@ -14,6 +14,9 @@ from singa_like.distributed.communicator import Communicator, Engine, RankError
 if TYPE_CHECKING:
     from singa_like.backends.cuda.backend import CudaBackend
 
+_FAVOURS = "favours"
+"""The place of a rank that comes to a meeting only to ask one, or to grant one."""
+
 
 class Favour:
     """Work for all the ranks that any may ask for. The others join in when they next meet."""
@@ -92,12 +95,12 @@ class Group:
 
     def ask(self, favour: Favour, context: Any) -> None:
         flush_exchanges()
-        self._round("", favour, context)
+        self._round(_FAVOURS, favour, context)
 
     def _round(self, place: str, value: Any, context: Any = None) -> list[_Message] | None:
         """None if it was spent on favours."""
         own = _Message(place, value, self.communicator.collectives, self.communicator.imbalance)
-        said = self.communicator.all_say(own, knocks=True, is_patient=isinstance(value, Favour))
+        said = self.communicator.all_say(own, knocks=True, invites=place == _FAVOURS)
         favours: dict[type[Favour], dict[int, Any]] = defaultdict(dict)
         for sender, message in enumerate(said):
             if isinstance(message.value, Favour):
@@ -107,12 +110,12 @@ class Group:
         return None if favours else said
 
     def _answer_knock(self, sender: int, message: _Message) -> None:
-        if not isinstance(message.value, Favour):
+        if message.place != _FAVOURS:
             raise RankError(
-                f"the ranks are out of step: rank {sender} is at {message.place}, and has not "
-                f"joined the exchange that rank {self.rank} waits in"
+                f"the ranks are out of step: rank {sender} is at {message.place}, while rank "
+                f"{self.rank} waits for it elsewhere"
             )
-        self._round("an exchange", None)
+        self._round(_FAVOURS, None)
 
 
 def even_bounds(count: int, shares: int) -> list[int]:

@@ -1,9 +1,14 @@
-"""Finds two ranks that wait for each other. One that waits long tells the others what for."""
+"""Finds ranks that wait for each other in a cycle. One that waits long tells the rest what for.
+
+A knock is never taken back, and need not be. If a rank waits for something that another had yet to
+begin when that one knocked, its wait can end only after the other's. So in a cycle of such waits
+none has ended, however old the knocks are, and a rank that is merely slow is in no cycle.
+"""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from mpi4py import MPI
@@ -23,15 +28,40 @@ Needs: TypeAlias = dict[Kind, int]
 """The counts in a waiting rank's progress that the others have to match."""
 
 
-class _Knock(NamedTuple):
+class Wait(NamedTuple):
     group: object
+    """Its key."""
+    members: Sequence[int]
+    """By their ranks in the world."""
     needs: Needs
-    message: Any
+    message: Any = None
+    """What the rank has brought, if it is in a meeting."""
+    is_invitation: bool = False
+    """Whether it is a meeting that the others can join from within their own waits."""
+
+
+class _Knock(NamedTuple):
+    sender: int
+    wait: Wait
     progress: Mapping[object, Progress]
+
+    def waits_for(self, other: _Knock) -> bool:
+        group, members, needs, *_ = self.wait
+        if other.sender not in members:
+            return False
+        waiter, awaited = members.index(self.sender), members.index(other.sender)
+        counterparts: dict[Kind, Kind] = {
+            MEETINGS: MEETINGS,
+            COLLECTIVES: COLLECTIVES,
+            (SENT, awaited): (RECEIVED, waiter),
+            (RECEIVED, awaited): (SENT, waiter),
+        }
+        there = other.progress.get(group, Counter())
+        return any(there[theirs] < needs.get(own, 0) for own, theirs in counterparts.items())
 
 
 class Door:
-    """One for the process, as a rank may wait in one group while another knocks for a second."""
+    """One for the process, as a cycle may pass through several groups."""
 
     def __init__(self) -> None:
         self._ranks = MPI.COMM_WORLD.Dup()
@@ -39,42 +69,49 @@ class Door:
         self._sent: list[MPI.Request] = []
         self._latest: dict[int, _Knock] = {}
 
-    def knock(self, group: Mpi, needs: Needs, message: Any = None) -> None:
-        progress = {key: each.progress for key, each in self.groups.items()}
-        knock = _Knock(group.key, dict(needs), message, progress)
+    def knock(self, wait: Wait) -> None:
+        own = self._own(wait)
+        others = [rank for rank in range(self._ranks.size) if rank != own.sender]
         self._sent = [request for request in self._sent if not request.Test()]
-        self._sent += [self._ranks.isend(knock, other) for other in self._others(group)]
+        self._sent += [self._ranks.isend(own, other) for other in others]
 
     def listen(self) -> None:
         status = MPI.Status()
         while self._ranks.Iprobe(status=status):
             self._latest[status.source] = self._ranks.recv(source=status.source)
 
-    def answer(self, awaiting: Mpi, needs: Needs) -> None:
-        """A rank in a meeting leaves it to one in an exchange to act."""
+    def answer(self, wait: Wait) -> None:
+        """If this rank is in a cycle, it joins the meeting that breaks that, or else raises."""
         self.listen()
-        for sender in self._others(awaiting):
-            if (knock := self._latest.get(sender)) is None:
-                continue
-            group, there = self.groups[knock.group], knock.progress.get(awaiting.key, Counter())
-            other = group.members.index(sender)
-            if _lacks(knock.needs, other, group.rank, group.progress) and _lacks(
-                needs, awaiting.rank, awaiting.members.index(sender), there
-            ):
-                if MEETINGS in knock.needs:
-                    group.on_knock(other, knock.message)
-                elif MEETINGS not in needs:
-                    raise RankError(
-                        f"the ranks are out of step: ranks {self._ranks.rank} and {sender} wait "
-                        "for each other in different exchanges"
-                    )
+        for cycle in self._cycles(self._own(wait)):
+            last = cycle[-1]
+            if MEETINGS in last.wait.needs:
+                # Of a rank in a meeting and one in an exchange, only the second acts.
+                group = self.groups[last.wait.group]
+                group.on_knock(group.members.index(last.sender), last.wait.message)
+                self.knock(wait)  # A knock from that meeting may have taken this one's place.
+                return
+            if not any(MEETINGS in each.wait.needs for each in cycle):
+                *others, final = (str(each.sender) for each in cycle)
+                raise RankError(
+                    f"the ranks are out of step: ranks {', '.join(others)} and {final} wait for "
+                    "each other in different exchanges"
+                )
 
-    def _others(self, group: Mpi) -> Iterable[int]:
-        return (member for member in group.members if member != self._ranks.rank)
+    def _own(self, wait: Wait) -> _Knock:
+        progress = {key: group.progress for key, group in self.groups.items()}
+        # Copied, since a transfer's thread strikes off the needs that are met.
+        return _Knock(self._ranks.rank, wait._replace(needs=dict(wait.needs)), progress)
 
-
-def _lacks(needs: Needs, waiter: int, other: int, there: Progress) -> bool:
-    """Whether `other`, which has come so far, has yet to join what `waiter` waits in."""
-    counterparts: dict[Kind, Kind] = {MEETINGS: MEETINGS, COLLECTIVES: COLLECTIVES}
-    counterparts |= {(SENT, other): (RECEIVED, waiter), (RECEIVED, other): (SENT, waiter)}
-    return any(there[theirs] < needs.get(own, 0) for own, theirs in counterparts.items())
+    def _cycles(self, own: _Knock) -> Iterator[list[_Knock]]:
+        """In each, a rank waits for the next, and the last for this one. The shortest first."""
+        unvisited, paths = dict(self._latest), deque([[own]])
+        while paths:
+            path = paths.popleft()
+            for knock in [each for each in unvisited.values() if path[-1].waits_for(each)]:
+                del unvisited[knock.sender]
+                if knock.waits_for(own):
+                    yield [*path, knock]
+                # Whoever an invitation waits for will come, so no cycle through it lasts.
+                if not knock.wait.is_invitation:
+                    paths.append([*path, knock])

@@ -30,6 +30,7 @@ from singa_like.distributed.knocks import (
     Door,
     Needs,
     Progress,
+    Wait,
 )
 from singa_like.ir.types import Array, bfloat16, is_bfloat16
 from singa_like.ops.collective import Piece
@@ -101,8 +102,8 @@ class Mpi(Communicator):
 
         return self._in_background(transfer, self._begin(COLLECTIVES))
 
-    def all_say(self, message: V, *, knocks: bool = False, is_patient: bool = False) -> list[V]:
-        needs = self._begin(MEETINGS)
+    def all_say(self, message: V, *, knocks: bool = False, invites: bool = False) -> list[V]:
+        own_wait = Wait(self.key, self.members, self._begin(MEETINGS), message, invites)
 
         def complete(request: MPI.Request) -> None:
             start, turns = time.monotonic(), 0
@@ -111,9 +112,9 @@ class Mpi(Communicator):
                 _pause(is_eager=waited < _EAGER_SECONDS)
                 if knocks and waited > _SLOW_SECONDS * (turns + 1):
                     if not turns:
-                        self._door.knock(self, needs, message)
-                    if not is_patient:
-                        self._door.answer(self, needs)
+                        self._door.knock(own_wait)
+                    if not invites:
+                        self._door.answer(own_wait)
                     turns += 1
 
         # Most messages fit in a slot, and so need only one collective.
@@ -166,9 +167,9 @@ class Mpi(Communicator):
             try:
                 while wait([future], _SLOW_SECONDS).not_done:
                     if self._is_awaited:
-                        self._door.knock(self, needs)
+                        self._door.knock(Wait(self.key, self.members, needs))
                     self._is_awaited = False
-                    self._door.answer(self, needs)
+                    self._door.answer(Wait(self.key, self.members, needs))
             finally:
                 self._is_awaited = False
             future.result()

@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from threadpoolctl import threadpool_info
 
 from singa_like import autograd, device, distributed, layer, module, opt, tensor
 from singa_like.backends.cpu.threads import default_thread_count
-from singa_like.distributed.group import Group
+from singa_like.distributed.group import Favour, Group
 from singa_like.distributed.job import data_group
 from singa_like.tensor import Tensor
 
@@ -322,6 +323,46 @@ def mismatches(_):
         distributed.total(1) if RANK else distributed.barrier()
     with pytest.raises(ValueError, match=f"world_size is 9, but MPI says {SIZE}"):
         opt.DistOpt(opt.SGD(), world_size=9)
+
+
+class Greeting(Favour):
+    granted = 0
+
+    @classmethod
+    def grant(cls, requests, context):
+        cls.granted += 1
+
+
+def waits_in_a_ring(_):
+    """Each link is a group of its own, so no group holds the whole cycle."""
+    links = [distributed.split(RANK in (n, (n + 1) % SIZE)) for n in range(SIZE)]
+    onward, inward = links[RANK], links[RANK - 1]
+
+    def send():
+        distributed.send(tensor.ones((1,)), 1 - onward.rank, group=onward)
+
+    def receive():
+        return distributed.receive(1, 1 - inward.rank, group=inward).tolist()
+
+    def relay(first, before_sending):
+        if first == RANK:
+            before_sending()
+            send()
+        assert receive() == [1]
+        if first != RANK:
+            send()
+
+    with patch("singa_like.distributed.mpi._SLOW_SECONDS", 0.01):
+        for slow in range(SIZE):  # The knocks of earlier turns must not add up to a cycle.
+            relay(slow, lambda: time.sleep(0.05))
+        relay(0, lambda: data_group().ask(Greeting(), None))
+        assert Greeting.granted == 1
+        ranks = f"ranks {RANK}, {(RANK - 1) % SIZE} and {(RANK - 2) % SIZE} wait for each other"
+        with pytest.raises(distributed.RankError, match=ranks):
+            receive()
+    # Not a meeting, whose knock would hide the cycle from a rank that has yet to see it.
+    data_group().communicator.all_say(None)
+    send()
 
 
 KINDS = {

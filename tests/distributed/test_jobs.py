@@ -19,7 +19,10 @@ SCENARIOS = {
         *("changed_on_one_rank", "partial", "resume"),
         *("separate_heads", "earlier_state", "frozen_backbone", "statistics_by_hand"),
     ],
-    3: ["sharded", "uneven_use", "sparse", "by_hand", "mismatches", "resume_on_other_ranks"],
+    3: [
+        *("sharded", "uneven_use", "sparse", "by_hand", "mismatches", "resume_on_other_ranks"),
+        "waits_in_a_ring",
+    ],
     4: [],
 }
 
