@@ -73,3 +73,7 @@ def start(transfer: Transfer, tensors: Sequence[Tensor], orders: Sequence[Shape]
         return [first._wrap(v, of, device) for v, of in zip(views, packing.types, strict=True)]
 
     return arrival
+
+
+def row_major_orders(tensors: Sequence[Tensor]) -> list[Shape]:
+    return [tuple(range(t.ndim())) for t in tensors]

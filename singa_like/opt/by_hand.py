@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from singa_like.distributed.job import data_group
 from singa_like.distributed.sparse import start_sparse
-from singa_like.distributed.transfers import Arrival, Sum, start
-from singa_like.ir.types import FLOAT32, Array, DType, Shape, bfloat16, is_half
+from singa_like.distributed.sums import assign, start_sum, summable
+from singa_like.distributed.transfers import Arrival, row_major_orders
+from singa_like.ir.types import Array, DType, bfloat16
 from singa_like.tensor import Tensor
 from singa_like.tensor.promotion import cast, require_tensor
 
@@ -49,7 +49,7 @@ class Collectives:
         """`accumulation` has an element for each of theirs. It is added, and gets the rest."""
         require_tensor(*tensors)
         require_sparsity(spars, is_share=topK)
-        values, backlogs = widened(tensors), list[_Backlog]()
+        values, backlogs = summable(tensors), list[_Backlog]()
         ends = np.cumsum([t.size() for t in tensors])
         if accumulation is not None:
             if accumulation.size() != ends[-1]:
@@ -83,34 +83,14 @@ class Collectives:
         require_tensor(*tensors)
         for dtype in dict.fromkeys(t.dtype for t in tensors):
             if alike := [t for t in tensors if t.dtype == dtype and t.size()]:
-                values = [cast(t.detach(), wire) for t in alike] if wire else widened(alike)
-                self._expect(
-                    alike,
-                    start(
-                        Sum(data_group().engine(alike[0].device)), values, row_major_orders(alike)
-                    ),
-                )
+                values = [cast(t.detach(), wire) for t in alike] if wire else summable(alike)
+                self._expect(alike, start_sum(values, row_major_orders(alike)))
 
     def _expect(self, targets: Sequence[Tensor], arrival: Arrival) -> None:
         self._on_wait.append(lambda: assign(targets, arrival()))
-
-
-def widened(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Without history, and with 16-bit floats as float32, in which they can be added safely."""
-    plain = [t.detach() if t.requires_grad else t for t in tensors]
-    return [cast(t, FLOAT32) if is_half(t.dtype) else t for t in plain]
-
-
-def assign(targets: Sequence[Tensor], values: Sequence[Tensor]) -> None:
-    for target, value in zip(targets, values, strict=True):
-        target._assign(cast(value, target.dtype)._value)
 
 
 def require_sparsity(spars: float, *, is_share: bool) -> None:
     if not (0 < spars <= 1 if is_share else spars >= 0):
         wanted = "a share above 0 and up to 1" if is_share else "a magnitude of at least 0"
         raise ValueError(f"spars must be {wanted}, not {spars}")
-
-
-def row_major_orders(tensors: Sequence[Tensor]) -> list[Shape]:
-    return [tuple(range(t.ndim())) for t in tensors]

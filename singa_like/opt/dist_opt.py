@@ -17,10 +17,19 @@ from singa_like.distributed.job import data_group, local_rank, shares_models
 from singa_like.distributed.replicas import keep_own, mask_of, replicas, settle
 from singa_like.distributed.sparse import start_sparse
 from singa_like.distributed.step import Send, Step, changed_statistics, chunks
-from singa_like.distributed.transfers import Arrival, Broadcast, Sum, start
-from singa_like.ir.types import FLOAT64, Shape, bfloat16
-from singa_like.opt.by_hand import Collectives, assign, require_sparsity, widened
-from singa_like.opt.optimizer import Optimizer, Parameters, listed, nothing_to_update
+from singa_like.distributed.sums import (
+    agreed_orders,
+    assign,
+    average,
+    average_statistics,
+    start_sum,
+    summable,
+)
+from singa_like.distributed.transfers import Arrival, Broadcast, start
+from singa_like.ir.types import bfloat16
+from singa_like.opt.by_hand import Collectives, require_sparsity
+from singa_like.opt.optimizer import Optimizer
+from singa_like.opt.selection import Parameters, may_train_elsewhere, nothing_to_update, wanted_ids
 from singa_like.opt.shared_state import Shards, equalise_states
 from singa_like.tensor import Tensor
 from singa_like.tensor.promotion import cast, require_tensor
@@ -111,7 +120,7 @@ class DistOpt(Collectives):
             self.opt.backward_and_update(loss, params)
             return
         step = self._begin(loss, params, "plain", threshold)
-        self._update(step, threshold, lambda chunk, own: _sum(chunk, widened(own)))
+        self._update(step, threshold, lambda chunk, own: _sum(chunk, summable(own)))
 
     def backward_and_update_half(
         self,
@@ -152,7 +161,7 @@ class DistOpt(Collectives):
 
         def send(chunk: Sequence[Tensor], own: Sequence[Tensor]) -> Arrival:
             backlogs = [*map(self.opt._states.of, chunk)] if corr else []
-            return start_sparse(widened(own), _orders(chunk), backlogs, limit, is_share=topK)
+            return start_sparse(summable(own), agreed_orders(chunk), backlogs, limit, is_share=topK)
 
         self._update(step, threshold, send)
 
@@ -166,12 +175,13 @@ class DistOpt(Collectives):
             )
         step = self._begin(loss, params, "partial", threshold)
         groups = list(chunks(step.parameters, threshold, self.buffSize))
-        self.opt._record_step(step.gradients(step.share * data_group().size, groups, _kept))
+        scale = step.share * data_group().size
+        self.opt._record_step(step.gradients(scale, groups, _kept), loss.device)
         self.opt._change(self, "_has_diverged", data_group().size > 1)
         chunk = groups[self._turn % len(groups)]
         self.opt._change(self, "_turn", self._turn + 1)
         with scoped(buffering=True):
-            assign(chunk, _sum(chunk, [p / data_group().size for p in widened(chunk)])())
+            assign(chunk, _sum(chunk, [p / data_group().size for p in summable(chunk)])())
         self._end(step)
 
     def average_parameters(self) -> None:
@@ -182,7 +192,7 @@ class DistOpt(Collectives):
             if self._has_diverged:
                 slots = [state.slots[name] for name in sorted(state.slots)]
                 sums = [] if state.gradient_sum is None else [state.gradient_sum]
-                _average([parameter, *slots, *sums], 1 / data_group().size)
+                average([parameter, *slots, *sums], 1 / data_group().size)
                 settle([parameter])
         self._has_diverged = False
 
@@ -194,7 +204,7 @@ class DistOpt(Collectives):
         self.update(param, grad)
 
     def step(self) -> None:
-        _average_statistics(changed_statistics(), 1 / data_group().size)
+        average_statistics(changed_statistics(), 1 / data_group().size)
         self.opt.step()
 
     def get_states(self, params: Mapping[str, Tensor] | None = None) -> dict[str, Any]:
@@ -220,14 +230,14 @@ class DistOpt(Collectives):
         _require_exchange(self.opt, method)
         if self._has_diverged and method != "partial":
             self.average_parameters()
-        opt, wanted = self.opt, None if params is None else set(map(id, listed(params)))
+        opt, wanted = self.opt, wanted_ids(params)
         exchange = method, operator.index(threshold), self.buffSize, bool(self._shards)
         settings = {"step_counter": opt.step_counter, "accumulate": (opt._batches, opt.accumulate)}
         kinds = {"the kind": type(opt).__name__, "the exchange": exchange}
         step = Step(loss, wanted, {**kinds, **settings, **opt._settings({})})
-        if not step.parameters:
+        if not (step.parameters or may_train_elsewhere(loss)):
             raise nothing_to_update(self, params)
-        if not self._trained:
+        if step.parameters and not self._trained:
             by_serial["started", next(_started)] = self
         new = [p for p in step.parameters if not self._trained >> p._replica.number & 1]
         self._trained |= mask_of(new)
@@ -248,11 +258,13 @@ class DistOpt(Collectives):
             for chunk in chunks(own, threshold, self.buffSize):
                 transfer = Broadcast(data_group().engine(chunk[0].device), owner)
                 with scoped(buffering=True):
-                    assign(chunk, start(transfer, [p.detach() for p in chunk], _orders(chunk))())
+                    assign(
+                        chunk, start(transfer, [p.detach() for p in chunk], agreed_orders(chunk))()
+                    )
         self._end(step)
 
     def _end(self, step: Step) -> None:
-        _average_statistics(step.statistics, step.share)
+        average_statistics(step.statistics, step.share)
         settle(step.parameters)
         self.opt._end_step()
 
@@ -268,27 +280,9 @@ def _require_exchange(opt: Optimizer, kind: str) -> None:
         )
 
 
-def _orders(weights: Sequence[Tensor]) -> list[Shape]:
-    return [weight._replica.order for weight in weights]
-
-
 def _sum(weights: Sequence[Tensor], values: Sequence[Tensor]) -> Arrival:
-    return start(Sum(data_group().engine(values[0].device)), values, _orders(weights))
+    return start_sum(values, agreed_orders(weights))
 
 
 def _kept(weights: Sequence[Tensor], values: Sequence[Tensor]) -> Arrival:
     return lambda: values
-
-
-def _average(tensors: Sequence[Tensor], share: float) -> None:
-    """In float64, so that values on which the ranks agree stay as they are."""
-    parts = [cast(t.detach(), FLOAT64) * share for t in tensors]
-    orders = [tuple(range(t.ndim())) for t in tensors]
-    assign(tensors, start(Sum(data_group().engine(parts[0].device)), parts, orders)())
-
-
-def _average_statistics(statistics: Sequence[Tensor], share: float) -> None:
-    if statistics and data_group().size > 1:
-        with scoped(buffering=True):
-            _average(statistics, share)
-    settle(statistics)

@@ -1,33 +1,35 @@
-"""What all optimizers share: settings, accumulation, and the update as one atomic op."""
+"""What all optimizers share: settings, accumulation, and the order of a step."""
 
 from __future__ import annotations
 
 import inspect
 import operator
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
-import numpy as np
-
 from singa_like import autograd
+from singa_like.device import Device, get_default_device
 from singa_like.device.scope import current, scoped
-from singa_like.device.signature import known, remember
-from singa_like.distributed.job import model_group, shares_models
+from singa_like.distributed.job import shares_models
 from singa_like.distributed.step import Send, Step
-from singa_like.distributed.transfers import Sum
 from singa_like.ir.graph import Node
-from singa_like.ir.types import FLOAT64
 from singa_like.opt.hyperparameters import Hyperparameter
 from singa_like.opt.schedules import Setting, value_at
+from singa_like.opt.selection import (
+    Parameters,
+    listed,
+    may_train_elsewhere,
+    nothing_to_update,
+    wanted_ids,
+)
 from singa_like.opt.snapshots import restoration, snapshot
 from singa_like.opt.state import States
-from singa_like.opt.update import REMAINDER, Group, Member, Sharing, trace_update
+from singa_like.opt.update import join_in_norm, record_update
 from singa_like.tensor import Tensor
 from singa_like.tensor.promotion import require_tensor
 from singa_like.tensor.tensor import live_parameters
 
-Parameters: TypeAlias = Tensor | Iterable[Tensor] | Mapping[str, Tensor]
 Settings: TypeAlias = Mapping[str, float]
 
 
@@ -110,12 +112,11 @@ class Optimizer:
     def backward_and_update(self, loss: Tensor, params: Parameters | None = None) -> None:
         """One step, on every parameter that `loss` reaches, or on those of them in `params`."""
         pairs = list(autograd.backward(loss))
-        if params is not None:
-            ids = set(map(id, listed(params)))
+        if (ids := wanted_ids(params)) is not None:
             pairs = [pair for pair in pairs if id(pair[0]) in ids]
-        if not pairs:
+        if not (pairs or may_train_elsewhere(loss)):
             raise nothing_to_update(self, params)
-        self._record_step(pairs)
+        self._record_step(pairs, loss.device)
         # A gradient that nothing holds at the flush never needs memory of its own.
         del pairs
         self._end_step()
@@ -132,7 +133,7 @@ class Optimizer:
         if self.clip_norm or self.accumulate > 1:
             self._add_to_sums([(param, grad)])
         else:
-            self._record_update([(param, grad)])
+            record_update(self, [(param, grad)])
         if not waits:
             param.device.flush()
 
@@ -148,7 +149,7 @@ class Optimizer:
                 "loss.backward() and step(), call optimizer(loss)",
                 stacklevel=2,
             )
-        self._record_step([])
+        self._record_step([], get_default_device())
         self._end_step()
 
     def get_states(self, params: Mapping[str, Tensor] | None = None) -> dict[str, Any]:
@@ -195,14 +196,14 @@ class Optimizer:
             recording.will_change(owner, name)
         setattr(owner, name, value)
 
-    def _record_step(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
+    def _record_step(self, pairs: Sequence[tuple[Tensor, Tensor]], device: Device) -> None:
         """Recorded in eager mode too, which makes it one pass over memory, and all or nothing."""
         try:
             if self.accumulate > 1 or self._states.has_sums():
-                if not self._accumulate_step(pairs):
+                if not self._accumulate_step(pairs, device):
                     return
-            elif pairs:
-                self._record_update(pairs)
+            else:
+                self._record_update(pairs, device)
             self._change(self, "step_counter", self.step_counter + 1)
         except KeyboardInterrupt as interrupt:
             for recording in list(current.scope.recordings.values()):
@@ -213,9 +214,9 @@ class Optimizer:
         self, step: Step, groups: Sequence[Sequence[Tensor]], send: Send
     ) -> None:
         """Backward and the update, for the combined batch of a DistOpt's ranks."""
-        self._record_step(step.gradients(step.share, groups, send))
+        self._record_step(step.gradients(step.share, groups, send), step.loss.device)
 
-    def _accumulate_step(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> bool:
+    def _accumulate_step(self, pairs: Sequence[tuple[Tensor, Tensor]], device: Device) -> bool:
         """Whether it was time to update. If that raises, the sums stay as they were."""
         batches = self._batches + 1
         if batches < self.accumulate:
@@ -226,8 +227,7 @@ class Optimizer:
             latest = {self._states.of(p): self._states.of(p).sum_with(g) for p, g in pairs}
             totals = [(p, latest.get(state, state.gradient_sum)) for p, state in self._states]
             means = [(p, total / batches) for p, total in totals if total is not None]
-        if means:
-            self._record_update(means)
+        self._record_update(means, device)
         for parameter, _ in means:
             self._change(self._states.of(parameter), "gradient_sum", None)
         self._change(self, "_batches", 0)
@@ -239,79 +239,8 @@ class Optimizer:
                 state = self._states.of(parameter)
                 self._change(state, "gradient_sum", state.sum_with(gradient))
 
-    def _record_update(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
-        common = self._settings({})
-        table, groups, targets = [common["clip_norm"]], list[Group](), []
-        members: list[Member] = []
-        numbering: dict[object, int] = {}
-        device, states = pairs[0][0].device, [self._states.of(parameter) for parameter, _ in pairs]
-        for (parameter, gradient), state in zip(pairs, states, strict=True):
-            if parameter.device is not device:
-                raise ValueError(f"one step cannot update both {device} and {parameter.device}")
-            if state.is_foreign:
-                members.append((state.of, gradient._type, None))
-                continue
-            key: object = state.steps
-            settings = common
-            if state.options or state.is_narrow:
-                settings = self._settings(state.options) if state.options else common
-                key = (state.steps, state.is_narrow, *settings.values())
-            number = numbering.setdefault(key, len(groups))
-            if number == len(groups):
-                numbers = self.numbers(settings, state.steps + 1)
-                slots = self.slot_names(settings)
-                groups.append(
-                    Group(tuple(numbers), (*slots, REMAINDER) if state.is_narrow else slots)
-                )
-                table += numbers.values()
-            members.append((state.of, gradient._type, number))
-            targets.append(parameter)
-            targets += [state.slot(name, parameter) for name in groups[number].slots]
-        if not targets:
-            return
-        form = (
-            self.rule,
-            tuple(groups),
-            tuple(members),
-            table[0] > 0,
-            _sharing(pairs) if table[0] else None,
-        )
-        values = [
-            np.array(table, FLOAT64),
-            *[g._value for _, g in pairs],
-            *[t._value for t in targets],
-        ]
-        results = device.record(known.get(form) or remember(form, trace_update(*form)), values)
-        recording = device.recording()
-        try:
-            recording.update(targets, results)
-            for state in states:
-                recording.will_change(state, "steps")
-                state.steps += not state.is_foreign
-        except KeyboardInterrupt as interrupt:
-            recording.abandon(interrupt)
-            raise
-
-
-def _sharing(pairs: Sequence[tuple[Tensor, Tensor]]) -> Sharing | None:
-    if not shares_models():
-        return None
-    group = model_group()
-    copies = tuple(p._part.copies if p._part else group.size for p, _ in pairs)
-    return Sharing(Sum(group.engine(pairs[0][0].device)), copies)
-
-
-def nothing_to_update(optimizer: object, params: Parameters | None) -> RuntimeError:
-    return RuntimeError(
-        f"{type(optimizer).__name__}: the loss depends on no parameter"
-        f"{'' if params is None else ' among params'}. Was it computed in evaluation mode, "
-        "under no_grad(), or from detached values? A Tensor of your own needs stores_grad=True"
-    )
-
-
-def listed(params: Parameters) -> list[Tensor]:
-    if isinstance(params, Tensor):
-        return [params]
-    chosen = list(params.values() if isinstance(params, Mapping) else params)
-    require_tensor(*chosen)
-    return chosen
+    def _record_update(self, pairs: Sequence[tuple[Tensor, Tensor]], device: Device) -> None:
+        if pairs:
+            record_update(self, pairs)
+        elif shares_models() and self._settings({})["clip_norm"]:
+            join_in_norm(device)

@@ -82,7 +82,8 @@ class Branches(Layer):
             return own
         self._mark_weights(team)
         extents = self._agreed_extents(group, inputs, own, axis)
-        flat = tracked(own.reshape(own.size()) if axis is None else own)
+        flat = own.reshape(own.size()) if axis is None else own
+        flat = flat if _are_weights_constant() else tracked(flat)
         there, back = _joining(group, self._teams, flat.shape, axis, extents)
         joined = route(flat, group, there, back)
         return joined.reshape(own.shape) if axis is None else joined
@@ -149,6 +150,11 @@ class Branches(Layer):
                         f"Branches: branches {owners[id(part)]} and {number} have weights in "
                         "common, which different ranks could not train together"
                     )
+
+
+def _are_weights_constant() -> bool:
+    """While a Module is evaluated they are, on the other ranks too."""
+    return isinstance(current.scope.constants, set) and not current.scope.gradients
 
 
 def _is_or_makes_weights(part: Tensor | Layer) -> bool:

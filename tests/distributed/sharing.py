@@ -119,6 +119,18 @@ class Inception(Shared):
         return self.head(self.joined(self.added(self.stem(x))))
 
 
+class Lopsided(Shared):
+    """The later ranks hold no weight."""
+
+    data = normal(5, 4), normal(5, 4, seed=1)
+
+    def __init__(self, is_plain=False):
+        self.added = parallel.Branches(layer.Linear(4), layer.Tanh())
+
+    def forward(self, x):
+        return self.added(x)
+
+
 class UNet(Shared):
     data = normal(5, 1, 9, 2, 3), normal(5, 2)
 
@@ -188,6 +200,29 @@ def matches_one_process(kind, folder):
     with alone():
         whole.load_states(shared_path)
         close(step(whole), last)
+
+
+def a_rank_without_weights():
+    """It must join in the norm on just the steps that update, also when those are made by hand."""
+
+    def outputs(by_hand, **options):
+        model = built(Lopsided, optimizer := opt.SGD(0.1, clip_norm=0.01, **options))
+
+        def update(loss):
+            for pair in autograd.backward(loss):
+                optimizer.update(*pair)
+            optimizer.step()
+
+        model.optimizer = update if by_hand else optimizer
+        return [step(model) for _ in range(3)]
+
+    for by_hand, accumulate in ((False, 2), (True, 1)):
+        with alone():
+            expected = outputs(by_hand, accumulate=accumulate)
+        close(outputs(by_hand, accumulate=accumulate), expected)
+    x, y = map(from_numpy, Lopsided.data)
+    with pytest.raises(RuntimeError, match="evaluation mode"):
+        rule()(autograd.mse_loss(built(Lopsided, None).eval()(x), y))
 
 
 def windows():
@@ -297,11 +332,12 @@ if __name__ == "__main__":
     distributed.grid(int(sys.argv[2]))
     if distributed.data_group().size == 1:
         windows()
-    for model_kind in (Transformer, Inception, UNet):
+    for model_kind in (Transformer, Inception, Lopsided, UNet):
         matches_one_process(model_kind, Path(sys.argv[1]))
     mistakes()
     same_samples()
     if SIZE == 2:
         branches_with_inputs_of_their_own()
+        a_rank_without_weights()
         refusals()
     unanswered()

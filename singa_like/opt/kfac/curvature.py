@@ -8,13 +8,12 @@ from typing import Any, NamedTuple, Self
 from singa_like.device.signature import Signature, known, remember
 from singa_like.distributed.group import Group
 from singa_like.distributed.step import chunks
-from singa_like.distributed.transfers import Broadcast, Sum, start
+from singa_like.distributed.transfers import Broadcast, Sum, row_major_orders, start
 from singa_like.ir.graph import Graph, Node, placeholder
 from singa_like.ir.types import FLOAT64
 from singa_like.ops.elementwise import add, reciprocal
 from singa_like.ops.exchange import Transfer
 from singa_like.ops.movement import identity
-from singa_like.opt.by_hand import row_major_orders
 from singa_like.opt.kfac import formulas
 from singa_like.opt.kfac.blocks import Runs
 from singa_like.opt.kfac.probes import Moments

@@ -1,6 +1,6 @@
 """What K-FAC does on each step, and when."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from singa_like import autograd
@@ -10,12 +10,13 @@ from singa_like.distributed.job import data_group, shares_models
 from singa_like.distributed.step import Send, Step
 from singa_like.ir.types import FLOAT32, promote
 from singa_like.opt.hyperparameters import Count, Hyperparameter
-from singa_like.opt.kfac.blocks import Block, Use, factor_shapes, find_uses, merged, of_all_ranks
+from singa_like.opt.kfac.blocks import Block, factor_shapes, find_uses, merged, of_all_ranks
 from singa_like.opt.kfac.curvature import Curvature, invert, summed
 from singa_like.opt.kfac.probes import Moments, attach, new_probes
-from singa_like.opt.optimizer import Parameters, Settings, listed, nothing_to_update
+from singa_like.opt.optimizer import Settings
 from singa_like.opt.rules import SGD
 from singa_like.opt.schedules import Setting
+from singa_like.opt.selection import Parameters, nothing_to_update, wanted_ids
 from singa_like.opt.state import State
 from singa_like.tensor import Tensor
 from singa_like.tensor.backward import find_gradients
@@ -83,7 +84,7 @@ class KFAC(SGD):
 
     def backward_and_update(self, loss: Tensor, params: Parameters | None = None) -> None:
         require_tensor(loss)
-        wanted = None if params is None else set(map(id, listed(params)))
+        wanted = wanted_ids(params)
 
         def gradients(probes: Sequence[Tensor]) -> dict[Tensor, Tensor]:
             found, extra = find_gradients(loss, None), set(probes)
@@ -94,7 +95,7 @@ class KFAC(SGD):
                 raise nothing_to_update(self, params)
             return trained | {p: g for p, g in found if p in extra}
 
-        self._record_natural_step(find_uses(loss, wanted), gradients, None)
+        self._record_natural_step(loss, wanted, gradients, None)
         self._end_step()
 
     def update(self, param: Tensor, grad: Tensor) -> NoReturn:
@@ -112,18 +113,19 @@ class KFAC(SGD):
                 found.update(zip(probes, summed(own, data_group()), strict=True))
             return found
 
-        uses = find_uses(step.loss, set(map(id, step.parameters)))
-        self._record_natural_step(uses, gradients, data_group())
+        self._record_natural_step(step.loss, wanted_ids(step.parameters), gradients, data_group())
 
     def _record_natural_step(
         self,
-        uses: Sequence[Use],
+        loss: Tensor,
+        wanted: Container[int] | None,
         backward: Callable[[Sequence[Tensor]], dict[Tensor, Tensor]],
         ranks: Group | None,
     ) -> None:
         """`backward` gives the gradients of the parameters, and of the probes that it is given."""
         if shares_models():
             raise ValueError("KFAC cannot train a model that several ranks share")
+        uses = find_uses(loss, wanted)
         common, blocks = self._settings({}), merged(use.block for use in uses)
         tasks = [self._task(b, common) for b in (of_all_ranks(blocks) if ranks else blocks)]
         probes = {task.block.weight: task.probes for task in tasks if task.probes}
@@ -135,7 +137,7 @@ class KFAC(SGD):
             with scoped(buffering=True, gradients=False):
                 curvatures = _refreshed(tasks, gradients, ranks)
                 gradients |= _natural(tasks, curvatures, gradients, common["kl_clip"])
-            self._record_step(list(gradients.items()))
+            self._record_step(list(gradients.items()), loss.device)
         except BaseException as error:
             # Or the factors would move on at the next flush, without the weights.
             for recording in list(current.scope.recordings.values()):
