@@ -109,10 +109,19 @@ def test_pooling_gives_zeros_for_a_graph_without_nodes(graph, reduce):
 
 def test_a_large_star_in_sixteen_bits_counts_all_its_edges():
     spokes = np.arange(1, 4096)
-    conv, x = layer.GCNConv(1), tensor.ones((4096, 1)).as_type("float16")
+    conv, x = layer.GCNConv(1), tensor.full((4096, 1), 32, dtype="float16")
     y = conv(x, tensor.from_numpy(np.stack([spokes, 0 * spokes])))
     assert y.dtype == np.float16
-    assert_close(y[0], conv.W.numpy()[0].astype(float) * (4095 / 64 + 1 / 4096))
+    assert_close(y[0], conv.W.numpy()[0].astype(float) * 32 * (4095 / 64 + 1 / 4096))
+
+
+def test_edge_weights_may_be_too_large_for_the_nodes_dtype():
+    conv, x = layer.GCNConv(1, self_loops=False), tensor.ones((2, 1), dtype="float16")
+    assert_close(conv(x, [[0, 1], [1, 0]], [1e5, 1e5]), conv.W.numpy()[[0, 0]])
+
+
+def test_empty_lists_are_no_edges():
+    assert layer.GINConv(layer.Identity())(tensor.ones((1, 1)), [[], []]).tolist() == [[1]]
 
 
 @pytest.mark.parametrize("node", [-1, NODES])

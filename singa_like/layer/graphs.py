@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from singa_like import autograd
-from singa_like.ir.types import FLOAT32, promote
+from singa_like.ir.types import FLOAT32, INT64, promote
 from singa_like.layer.base import Layer, parameter
 from singa_like.layer.dense import Linear
 from singa_like.layer.recurrent import GRU
@@ -33,6 +33,8 @@ class _Edges:
                 f"{layer}: the edges must be (2, E), sources and then targets, not "
                 f"{edges.shape}{hint}"
             )
+        if edges.is_empty():  # Empty lists make floats.
+            edges = cast(edges.detach(), INT64)
         self.sources, self.targets = checked_indices(
             edges, 0, self.nodes, f"{layer}: an edge's node"
         )
@@ -71,7 +73,7 @@ class GCNConv(Layer):
 
     def forward(self, x: Tensor, edges: Tensor, weights: Tensor | None = None) -> Any:
         x = _nodes("GCNConv", x)
-        graph = _Edges("GCNConv", x, edges, weights)
+        graph = _Edges("GCNConv", widened(x), edges, weights)
         # The edges take most of the time, so the narrower features go along them.
         if x.shape[1] <= self.out_features:
             return autograd.linear(self._smoothed(x, graph), self.W, self.b)
@@ -79,20 +81,23 @@ class GCNConv(Layer):
         return y if self.b is None else y + self.b
 
     def _smoothed(self, x: Tensor, graph: _Edges) -> Any:
+        """In 32 bits at least, since a hub's sum may overflow 16 before it is scaled down."""
         if graph.weights is None:
             degrees = _counts(graph.targets, graph.nodes, x)
         else:
-            degrees = _sums(widened(graph.weights), graph.targets, graph.nodes)
+            degrees = _sums(graph.weights, graph.targets, graph.nodes)
         if self.self_loops:
             is_loop = cast(graph.sources == graph.targets, degrees.dtype)
             lacks_loop = _sums(is_loop, graph.targets, graph.nodes).reshape(degrees.shape) == 0
             degrees = degrees + cast(lacks_loop, degrees.dtype)
         # The inner `where` keeps the gradient finite at a node that nothing reaches.
         roots = autograd.sqrt(autograd.where(1, degrees, degrees == 0))
-        scale = cast(autograd.where(0, 1 / roots, degrees == 0), x.dtype)
-        x = x * scale
-        total = graph.propagate(x)
-        return (total + autograd.where(x, 0, lacks_loop) if self.self_loops else total) * scale
+        scale = autograd.where(0, 1 / roots, degrees == 0)
+        scaled = widened(x) * scale
+        total = graph.propagate(scaled)
+        if self.self_loops:
+            total = total + autograd.where(scaled, 0, lacks_loop)
+        return cast(total * scale, x.dtype)
 
 
 class GINConv(Layer):
