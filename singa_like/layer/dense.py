@@ -98,11 +98,8 @@ class MultiHeadAttention(Layer):
                 f"MultiHeadAttention takes (heads, causal), not ({heads}, {causal}); "
                 "the width is that of its first input"
             )
-        (self.heads,), self.causal, self.bias = (
-            positive("MultiHeadAttention", (heads,)),
-            causal,
-            bias,
-        )
+        (self.heads,) = positive("MultiHeadAttention", (heads,))
+        self.causal, self.bias = causal, bias
 
     def initialize(self, x: Tensor, *_: Tensor | None, **__: Tensor | None) -> None:
         width = require_axes("MultiHeadAttention", x, 3, exactly=True).shape[-1]
