@@ -1,9 +1,13 @@
 """Functions that make Tensors, or fill them."""
 
+import functools
+import inspect
+import itertools
 import math
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Container, Sequence
+from numbers import Real
+from typing import Any, ParamSpec
 
 import numpy as np
 
@@ -12,6 +16,39 @@ from singa_like.ir.types import Array, as_dtype
 from singa_like.tensor import dlpack
 from singa_like.tensor.promotion import as_array, require_tensor
 from singa_like.tensor.tensor import Tensor
+
+P = ParamSpec("P")
+
+
+def takes_shape(make: Callable[P, Tensor]) -> Callable[P, Tensor]:
+    """For a function with a `shape` and later a `device`. Its TypeError says what to write."""
+
+    @functools.wraps(make)
+    def explained(*args: P.args, **options: P.kwargs) -> Tensor:
+        try:
+            return make(*args, **options)
+        except TypeError:
+            if advice := _advice(make, args, options):
+                raise TypeError(f"{make.__name__}: {advice}") from None
+            raise
+
+    return explained
+
+
+def _advice(make: Callable[..., Tensor], args: Sequence[Any], named: Container[str]) -> str | None:
+    """For sizes given one by one, as in PyTorch, or a dtype in the device's place, as in NumPy."""
+    names = list(inspect.signature(make).parameters)
+    place = names.index("shape")
+    before, after = names[:place], names[place + 1 : names.index("device")]
+    numbers = [*itertools.takewhile(lambda x: isinstance(x, Real), args[place:])]
+    sizes = numbers[: len(numbers) - sum(name not in named for name in after)]
+    if len(sizes) > 1:
+        written = ", ".join([*before, f"({', '.join(map(str, sizes))})", *after])
+        return f"the sizes go in one tuple; write {make.__name__}({written})"
+    device = dict(zip(names, args, strict=False)).get("device")
+    if "dtype" in names and isinstance(device, type | np.dtype):
+        return "the device comes before the dtype; give the dtype by name, as dtype=..."
+    return None
 
 
 def from_numpy(a: Array, dev: Device | None = None) -> Tensor:
@@ -25,23 +62,26 @@ def to_numpy(t: Tensor) -> Array:
     return t.numpy()
 
 
+@takes_shape
 def zeros(shape: Sequence[int], device: Device | None = None, dtype: Any = None) -> Tensor:
     return Tensor(shape, device, dtype)
 
 
+@takes_shape
 def full(
     shape: Sequence[int], value: float, device: Device | None = None, dtype: Any = None
 ) -> Tensor:
     return Tensor(shape, device, dtype).set_value(value)
 
 
+@takes_shape
 def ones(shape: Sequence[int], device: Device | None = None, dtype: Any = None) -> Tensor:
-    return full(shape, 1, device, dtype)
+    return Tensor(shape, device, dtype).set_value(1)
 
 
 def zeros_like(t: Tensor) -> Tensor:
     require_tensor(t)
-    return zeros(t.shape, t.device, t.dtype)
+    return Tensor(t.shape, t.device, t.dtype)
 
 
 def full_like(t: Tensor, value: float) -> Tensor:
@@ -54,7 +94,7 @@ def ones_like(t: Tensor) -> Tensor:
 
 def arange(*bounds: float, device: Device | None = None, dtype: Any = None) -> Tensor:
     """As NumPy's, but floats are float32 unless `dtype` says otherwise."""
-    return Tensor(device=device, dtype=dtype and as_dtype(dtype), data=np.arange(*bounds))
+    return Tensor(device=device, dtype=dtype, data=np.arange(*bounds))
 
 
 def linspace(
