@@ -131,7 +131,7 @@ class _Accesses:
         return min(math.prod(moving), access.buffer.size) * access.buffer.dtype.itemsize
 
 
-def schedule(nest: Nest, alignment: Alignment, *, may_split: bool = True) -> tuple[Loops, Team]:
+def schedule(nest: Nest, alignment: Alignment) -> tuple[Loops, Team]:
     """For a nest that has a kernel to itself."""
     every = range(len(nest.extents))
     kept = [axis for axis in every if axis not in nest.reduced]
@@ -149,7 +149,7 @@ def schedule(nest: Nest, alignment: Alignment, *, may_split: bool = True) -> tup
         team = Team(min(wanted, most, _power_of_two(ceil_div(turns, 4))), is_adjacent=False)
     splits = min(wanted // team.size, turns // (team.size * _FEWEST_TURNS_OF_A_SPLIT), _MOST_SPLITS)
     # A second kernel costs about as much as a few dozen turns.
-    return loops, team._replace(splits=splits) if may_split and splits >= 4 else team
+    return loops, team._replace(splits=splits) if splits >= 4 else team
 
 
 def schedule_by_rows(nest: Nest, row_axes: int, alignment: Alignment) -> Loops:
