@@ -5,9 +5,10 @@ import gc
 import numpy as np
 import pytest
 
-from singa_like import autograd, device, opt, tensor
+from singa_like import autograd, device, layer, opt, tensor
 from singa_like.backends.cpu.backend import CpuBackend
 from singa_like.backends.cpu.target import host
+from singa_like.device import recording, signature
 from tests.support import Classifier, assert_close, assert_same, batch, normal, parameter, randn
 
 pytestmark = pytest.mark.one_device
@@ -138,6 +139,26 @@ def test_ever_new_shapes_soon_stop_generating_code_and_keep_their_bits(dev):
         device.set_default_device(device.Device())
         for found, expected in zip(results[rows], run(rows), strict=True):
             assert_same(found, expected)
+
+
+def test_plans_outlast_a_full_trie(dev, monkeypatch):
+    monkeypatch.setattr(recording, "_MOST_TRIE_ENTRIES", 8)
+    monkeypatch.setattr(signature, "_MOST_WEIGHT", 8)
+    gru = layer.GRU(3, 4)
+
+    def run(steps, axis):
+        x = parameter(normal(steps, 2, 3))
+        y = autograd.softmax(gru(x)[0], axis)
+        return autograd.grad((y * tensor.argsort(y)).sum(), [x])[0].numpy()
+
+    cases = [(2, 1), (3, 1), (3, 2)]
+    first = [run(*case) for case in cases]
+    assert not np.allclose(first[1], first[2])
+    run(*cases[0])
+    compiles = dev.stats()["compiles"]
+    for case, expected in zip(cases, first, strict=True):
+        assert_same(run(*case), expected)
+    assert dev.stats()["compiles"] == compiles
 
 
 def test_a_host_call_runs_between_native_segments(dev):

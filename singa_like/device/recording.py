@@ -19,6 +19,7 @@ from singa_like.backends.cpu._native import is_exclusive
 from singa_like.device.places import Place, PlanKey
 from singa_like.device.reasons import log, why_compiled
 from singa_like.device.scope import current
+from singa_like.device.shelf import Shelf
 from singa_like.device.signature import Signature
 from singa_like.device.sites import user_line
 from singa_like.device.timeline import note, timelines
@@ -80,19 +81,20 @@ class Flush(NamedTuple):
 
 
 class Trie:
-    """Starts afresh when it is full, which drops its plans and unloads their code."""
+    """Starts afresh when it is full. From then on, plans are also kept on a `shelf`."""
 
     def __init__(self) -> None:
         self.clear()
 
-    def clear(self) -> None:
+    def clear(self, shelf: Shelf | None = None) -> None:
+        self.shelf = shelf
         self.root, self.entries = Place(), 0
         self.logged_splits: set[tuple[Place, object]] = set()
 
     def grow(self, entries: int) -> None:
         self.entries += entries
         if self.entries > _MOST_TRIE_ENTRIES:
-            self.clear()
+            self.clear(self.shelf or Shelf())
 
 
 class Recording:
@@ -319,10 +321,16 @@ class Recording:
         return self._place.plans.get(key) or self._compile(PlanKey(*key), live)  # type: ignore[call-overload]
 
     def _compile(self, key: PlanKey, live: Sequence[Pending]) -> Plan:
-        if log.isEnabledFor(logging.DEBUG):
-            log.debug("%s", why_compiled(self._root, self._place, key))
         device, graph, arrays, replaced, sequential, *_ = self._as_flush(key, live)
-        plan = device.compile(graph, arrays, replaced, sequential=sequential)
+
+        def compiled() -> Plan:
+            if log.isEnabledFor(logging.DEBUG):
+                log.debug("%s", why_compiled(self._root, self._place, key))
+            return device.compile(graph, arrays, replaced, sequential=sequential)
+
+        conditions = [array.strides for array in arrays], replaced, sequential
+        shelf = self._trie.shelf
+        plan = shelf.plan(graph, conditions, compiled) if shelf else compiled()
         self._place.plans[key] = plan
         self._trie.grow(len(plan.stages))
         return plan

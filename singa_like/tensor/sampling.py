@@ -9,17 +9,19 @@ from singa_like.ir.types import FLOAT32, FLOAT64, INT64, promote
 from singa_like.ops.sorting import argsort
 from singa_like.tensor.axes import checked_axis
 from singa_like.tensor.base import apply
-from singa_like.tensor.creation import zeros_like
+from singa_like.tensor.creation import takes_shape, zeros_like
 from singa_like.tensor.elementwise import log
 from singa_like.tensor.promotion import cast
 from singa_like.tensor.tensor import Tensor
 
 
+@takes_shape
 def random(shape: Sequence[int], device: Device | None = None, dtype: Any = None) -> Tensor:
     """Uniform in [0, 1)."""
     return Tensor(shape, device, dtype).uniform(0, 1)
 
 
+@takes_shape
 def randn(shape: Sequence[int], device: Device | None = None, dtype: Any = None) -> Tensor:
     """Standard normal."""
     return Tensor(shape, device, dtype).gaussian(0, 1)
@@ -29,6 +31,7 @@ def randn_like(t: Tensor) -> Tensor:
     return zeros_like(t).gaussian(0, 1)
 
 
+@takes_shape
 def randint(low: int, high: int, shape: Sequence[int], device: Device | None = None) -> Tensor:
     """int64, from `low` up to but not including `high`."""
     low, count = operator.index(low), operator.index(high) - operator.index(low)
