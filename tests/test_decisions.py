@@ -161,6 +161,17 @@ def test_plans_outlast_a_full_trie(dev, monkeypatch):
     assert dev.stats()["compiles"] == compiles
 
 
+@pytest.mark.parametrize("activation", [autograd.gelu, autograd.silu])
+def test_backward_keeps_an_activation_s_slope_and_not_its_parts(dev, activation):
+    x, first, second = randn(8192, 8), parameter(normal(8, 256)), parameter(normal(256, 8))
+    hidden = activation(x @ first) @ second
+    gradients = autograd.grad((hidden - hidden.mean()).norm(), [first, second])
+    dev.Sync()
+    assert len(gradients) == 2
+    # The result and the slope take 8 MiB each.
+    assert dev.stats()["arena_bytes"] < 20 * MEBIBYTE
+
+
 def test_a_host_call_runs_between_native_segments(dev):
     for seed in range(3):
         x = normal(5, 19, seed=seed)

@@ -12,6 +12,8 @@ pytestmark = pytest.mark.one_device
     ("mistake", "error", "advice"),
     [
         (lambda x: tensor.Tensor([1.0, 2.0]), TypeError, r"Tensor\(data="),
+        (lambda x: tensor.Tensor(2, 3), TypeError, r"one tuple, as in Tensor\(\(2, 3\)\)$"),
+        (lambda x: tensor.randn(2, 3), TypeError, r"one tuple; write randn\(\(2, 3\)\)$"),
         (lambda x: tensor.zeros(2, 3), TypeError, r"one tuple; write zeros\(\(2, 3\)\)$"),
         (lambda x: tensor.ones(1, 2, 3, 4, dtype=int), TypeError, r"ones\(\(1, 2, 3, 4\)\)$"),
         (lambda x: tensor.full(2, 3, 0.5), TypeError, r"write full\(\(2, 3\), value\)$"),

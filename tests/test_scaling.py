@@ -36,6 +36,18 @@ def test_many_gradients_for_one_row_add_up_exactly(table_rows, graph):
     np.testing.assert_allclose(found.numpy(), expected, rtol=1e-6)
 
 
+def test_busy_and_quiet_rows_of_a_large_table_each_get_their_gradients(graph):
+    random = np.random.default_rng(0)
+    rows = random.permutation(
+        [*[7] * 513, *[-2] * 2000, *[0] * 512, *random.integers(0, 9000, 999)]
+    )
+    table, dy = leaf(np.zeros((9000, 5))), random.uniform(size=(len(rows), 5)).astype(np.float32)
+    dy[np.flatnonzero(rows == 7)[0], 0] = np.inf
+    (found,) = autograd.grad(table[rows], [table], dy)
+    np.add.at(expected := np.zeros(table.shape), rows, dy)
+    np.testing.assert_allclose(found.numpy(), expected, rtol=2e-6)
+
+
 def test_filling_and_reading_a_sequence_touches_each_step_once(dev, monkeypatch):
     plans, launch = [], dev.launch
     monkeypatch.setattr(dev, "launch", lambda plan, run: plans.append(plan) or launch(plan, run))

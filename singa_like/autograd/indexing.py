@@ -75,24 +75,14 @@ def nonzero(x: Tensor) -> Tensor:
 
 
 def _along(name: str, x: Tensor, indices: Any, axis: int) -> tuple[int, Tensor]:
-    axis = checked_axis(name, x, axis)
-    extent, indices = x.shape[axis], beside(indices, x)
-    pairs = enumerate(zip(indices.shape, x.shape, strict=False))
-    if indices.ndim() != x.ndim() or any(taken > n for i, (taken, n) in pairs if i != axis):
-        raise ValueError(
-            f"{name}({x._type}, {indices._type}): "
-            f"the indices must have the input's axes, and only axis {axis} longer"
-        )
+    axis, indices = checked_axis(name, x, axis), beside(indices, x)
+    extent = x._type.shape[axis]
     return axis, checked_indices(indices, -extent, extent, f"{name}: an index")
 
 
 def _scatter(name: str, x: Tensor, indices: Any, updates: Any, axis: int, *, adds: bool) -> Tensor:
     axis, indices = _along(name, x, indices, axis)
-    updates = cast(beside(updates, x), x.dtype)
-    if not updates.shape:
+    updates = cast(beside(updates, x), x._type.dtype)
+    if not updates._type.shape:
         updates = apply(broadcast, updates, shape=indices.shape)
-    if updates.shape != indices.shape:
-        raise ValueError(
-            f"{name}: the updates are {updates._type}, and the indices {indices._type}"
-        )
     return apply(add_along if adds else set_along, x, indices, updates, axis=axis)

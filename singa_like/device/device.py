@@ -120,8 +120,12 @@ class Device:
 
     def execute(self, signature: Signature, values: Sequence[Value]) -> Sequence[Value]:
         """Buffer the op in graph mode or if an operand is still buffered; otherwise run it."""
-        if current.scope.buffering:
-            return self.record(signature, values)
+        scope = current.scope
+        if scope.buffering:
+            recording = scope.recordings.get(self)
+            return (recording and recording.record(signature, values)) or self.record(
+                signature, values
+            )
         for value in values:
             if type(value) is Pending:
                 if self.defers(values):
@@ -167,7 +171,7 @@ class Device:
         One that a GPU makes has to be waited for, and on the CPU a small one costs less here.
         """
         source: Any = indices
-        if isinstance(indices, Pending):
+        if type(indices) is Pending:
             recording = None if self.is_host else indices.recording
             source = recording.source(indices) if recording else indices.array
         if isinstance(source, np.ndarray):

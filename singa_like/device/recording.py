@@ -11,7 +11,6 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from singa_like.backends.base import CheckFailedError, Plan, Run, Stored
@@ -39,12 +38,10 @@ class Pending:
     """A recorded value. After its flush it has an `array`, or else a `failure`."""
 
     __slots__ = ("__weakref__", "array", "failure", "node", "recording")
+    node: Node
+    array: Stored | None
+    recording: Recording | None
     failure: str
-
-    def __init__(self, node: Node, recording: Recording) -> None:
-        self.node = node
-        self.array: Stored | None = None
-        self.recording: Recording | None = recording
 
     def result(self) -> Stored:
         if (recording := self.recording) is not None:
@@ -166,8 +163,11 @@ class Recording:
                 self._unchecked_bytes += nbytes
                 self._arrays += arrays  # type: ignore[arg-type]
                 self._inputs += place.inputs
-                results = list(map(Pending, place.results, repeat(self)))
-                self._results += map(weakref.ref, results)
+                results = []
+                for node in place.results:
+                    results.append(pending := Pending())
+                    pending.node, pending.array, pending.recording = node, None, self
+                    self._results.append(weakref.ref(pending))
                 return results
         except KeyboardInterrupt as interrupt:
             self.abandon(interrupt)

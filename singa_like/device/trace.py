@@ -49,7 +49,8 @@ class Trace(Recording):
     def argument(self, like: Stored) -> Pending:
         """An input that lies as `like` does, and cannot be read. It is the next of the graph's."""
         standin = _Argument(like.shape, like.strides, like.dtype, like.nbytes)
-        self._results.append(weakref.ref(pending := Pending(self._node(standin), self)))
+        self._results.append(weakref.ref(pending := Pending()))
+        pending.node, pending.array, pending.recording = self._node(standin), None, self
         return pending
 
     def result(self, outputs: Sequence[Value]) -> Traced:

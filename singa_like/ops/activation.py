@@ -21,7 +21,7 @@ from singa_like.ops.elementwise import (
     square,
     where,
 )
-from singa_like.ops.movement import full, unbroadcast
+from singa_like.ops.movement import full, unbroadcast, worth_keeping
 
 # A minimax fit, within 5e-9 of the normal distribution's tail.
 _NORMAL_TAIL = (0.117809168, 0.042112007, 0.333930995, -0.330991818, 0.451997751, -0.114858099)
@@ -46,12 +46,23 @@ def _normal_cdf(x: Node) -> Node:
 
 
 def _gelu_derivative(dy: Node, y: Node, x: Node) -> Gradients:
-    return [dy * (_normal_cdf(x) + x * _bell(x) * (1 / math.sqrt(2 * math.pi)))]
+    return [dy * worth_keeping(_normal_cdf(x) + x * _bell(x) * (1 / math.sqrt(2 * math.pi)))]
+
+
+def _tanh_gate(x: Node) -> Node:
+    return sigmoid(x * (x * x * 0.044715 + 1) * math.sqrt(8 / math.pi))
+
+
+def _gelu_by_tanh_derivative(dy: Node, y: Node, x: Node) -> Gradients:
+    gate = _tanh_gate(x)
+    # The gate's slope goes first: it is zero where the cube would overflow.
+    rise = gate * (1 - gate) * x
+    return [dy * worth_keeping(gate + (rise + rise * x * x * 0.134145) * math.sqrt(8 / math.pi))]
 
 
 def _silu_derivative(dy: Node, y: Node, x: Node) -> Gradients:
     gate = sigmoid(x)
-    return [dy * gate * (1 + x * (1 - gate))]
+    return [dy * worth_keeping(gate * (1 + x * (1 - gate)))]
 
 
 relu = Elementwise(
@@ -65,6 +76,9 @@ sigmoid = Elementwise(
     "sigmoid", FLOATS, None, lambda dy, y, x: [dy * y * (1 - y)], formula=_sigmoid
 )
 gelu = Elementwise("gelu", FLOATS, None, _gelu_derivative, formula=lambda x: x * _normal_cdf(x))
+gelu_by_tanh = Elementwise(
+    "gelu_by_tanh", FLOATS, None, _gelu_by_tanh_derivative, formula=lambda x: x * _tanh_gate(x)
+)
 silu = Elementwise("silu", FLOATS, None, _silu_derivative, formula=lambda x: x * sigmoid(x))
 softplus = Elementwise(
     "softplus",
@@ -80,11 +94,6 @@ softsign = Elementwise(
     lambda dy, y, x: [dy / square(absolute(x) + 1)],
     formula=lambda x: x / (absolute(x) + 1),
 )
-
-
-@Composite
-def gelu_by_tanh(x: Node) -> Node:
-    return x * sigmoid(x * (x * x * 0.044715 + 1) * math.sqrt(8 / math.pi))
 
 
 @Composite

@@ -6,7 +6,14 @@ import numpy as np
 
 from singa_like.ir.graph import Node, Op
 from singa_like.ir.types import FLOAT32, FLOAT64, INT64, Array, Shape, TensorType
-from singa_like.ops.base import Coordinates, Gradients, Pointwise, Reader, require_same_dtype
+from singa_like.ops.base import (
+    Coordinates,
+    Gradients,
+    Pointwise,
+    Reader,
+    require_same_dtype,
+    require_shape,
+)
 from singa_like.ops.elementwise import equal, to, where
 from singa_like.ops.indexing import LONGEST_NARROW_SUM, ROW_WORK, Scatter, clamped, safe_row
 from singa_like.ops.movement import broadcast, full
@@ -47,6 +54,7 @@ class ScatterAlong(Scatter):
     ) -> TensorType:
         require_same_dtype(x, updates)
         _require_within(indices.shape, x.shape, axis)
+        require_shape("the updates", updates, indices.shape)
         return x
 
     def key(self, table: Array, rows: Array, **attrs: int) -> Any:
@@ -88,10 +96,10 @@ class AddAlong(Op):
         return [dy, None, take_along(dy, indices, axis=axis, distinct=False)]
 
 
-take_along = TakeAlong("take_along")
-set_along = ScatterAlong("set_along", None)
+take_along = TakeAlong("gather_elements")
+set_along = ScatterAlong("scatter_elements", None)
 scatter_add_along = ScatterAlong("scatter_add_along", "add")
-add_along = AddAlong("add_along")
+add_along = AddAlong("scatter_add")
 
 
 def _require_within(indices: Shape, whole: Shape, axis: int) -> None:

@@ -20,9 +20,9 @@ from singa_like.ops.base import (
     require_same_dtype,
     require_shape,
 )
-from singa_like.ops.elementwise import equal, to, where
-from singa_like.ops.movement import full, iota, reshape
-from singa_like.ops.reduction import max_, min_
+from singa_like.ops.elementwise import equal, floor_divide, to, where
+from singa_like.ops.movement import full, iota, reshape, section
+from singa_like.ops.reduction import cumsum, max_, min_
 
 LONGEST_NARROW_SUM = 512
 # For each index that NumPy follows.
@@ -106,14 +106,9 @@ class AddRows(Op):
     def expand(self, table: Node, rows: Node, updates: Node) -> Node:
         if table.dtype != FLOAT32 or rows.size <= LONGEST_NARROW_SUM:
             return scatter_add(table, rows, updates)
-        wide = to(updates, FLOAT64)
-        if table.size <= 2 * updates.size:
-            return to(scatter_add(to(table, FLOAT64), rows, wide), FLOAT32)
-        # A large table is not widened: each row's sum is made in the place of its last update.
-        flat = reshape(rows, shape=(rows.size,))
-        zeros = full(0, (rows.size, *table.shape[1:]), FLOAT64)
-        sums = scatter_add(zeros, _last_turns(rows, table.shape[0]), wide)
-        return scatter_add(table, flat, to(sums, FLOAT32))
+        if 2 * table.size <= updates.size:
+            return to(scatter_add(to(table, FLOAT64), rows, to(updates, FLOAT64)), FLOAT32)
+        return _widening_busy_rows(table, rows, updates)
 
     def gradient(self, dy: Node, y: Node, table: Node, rows: Node, updates: Node) -> Gradients:
         return [dy, None, take(dy, rows)]
@@ -146,6 +141,21 @@ def safe_row(reader: Reader, row: int, count: int) -> Index:
     from_end = body.apply("add", row, body.constant(count, INT64))
     row = body.apply("where", body.apply("less", row, zero, dtype=BOOL), from_end, row)
     return Index.of(VALUE, body.apply("minimum", body.apply("maximum", row, zero), last), count - 1)
+
+
+def _widening_busy_rows(table: Node, rows: Node, updates: Node) -> Node:
+    """Few rows can have many updates. Each of those is summed in a slot of a small, wide table."""
+    uses = scatter_add(full(0, table.shape[:1], INT64), rows, full(1, rows.shape, INT64))
+    is_busy, most = uses > LONGEST_NARROW_SUM, rows.size // LONGEST_NARROW_SUM
+    busy = take(is_busy, rows)
+    # The others go to spare slots, spread out so that no sum takes long.
+    spare = floor_divide(iota(shape=rows.shape), LONGEST_NARROW_SUM) + most
+    slots = where(busy, take(cumsum(to(is_busy, INT64), axis=0, reverse=False), rows) - 1, spare)
+    zeros = full(0, (2 * most + 1, *table.shape[1:]), FLOAT64)
+    sums = section(scatter_add(zeros, slots, to(updates, FLOAT64)), 0, 0, most)
+    owners = section(set_rows(full(0, zeros.shape[:1], INT64), slots, rows), 0, 0, most)
+    others = where(reshape(busy, shape=rows.shape + (1,) * (table.ndim - 1)), 0, updates)
+    return scatter_add(scatter_add(table, rows, others), owners, to(sums, FLOAT32))
 
 
 def _last_turns(rows: Node, count: int) -> Node:

@@ -280,6 +280,8 @@ row_major = Hint("row_major")
 """Whatever reads this finds it in memory, in row-major order."""
 afresh = Hint("afresh")
 """What is computed from this is computed again, and not shared with an earlier equal value."""
+worth_keeping = Hint("worth_keeping")
+"""Such as a slope, which takes less memory than the values that its formula shares with forward."""
 
 
 @Composite

@@ -66,7 +66,11 @@ class State:
         return apply(row_major, total)
 
     def misfit(self, parameter: Tensor) -> str | None:
-        shapes = {t.shape for t in self.tensors()} - {parameter.shape}
+        held: list[Tensor | Array] = [
+            *self.tensors(),
+            *([] if self.unsent is None else [self.unsent]),
+        ]
+        shapes = {t.shape for t in held} - {parameter.shape}
         return f"has shape {shapes.pop()}, not {parameter.shape}" if shapes else None
 
 

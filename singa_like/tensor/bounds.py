@@ -11,10 +11,11 @@ from singa_like.tensor.promotion import binary, cast
 
 def checked_indices(indices: T, low: int, high: int, subject: str) -> T:
     """`indices` as int64. One outside `[low, high)` raises IndexError, now or at the flush."""
-    if indices.dtype.kind not in "iu":
-        raise TypeError(f"{subject} must be an integer, not {indices.dtype}")
-    if indices._type.size == 0 or indices.device.is_known_within(indices._value, low, high):
-        return cast(indices, INT64)
+    of = indices._type
+    if of.kind not in "iu":
+        raise TypeError(f"{subject} must be an integer, not {of.dtype}")
+    if of.size == 0 or indices.device.is_known_within(indices._value, low, high):
+        return indices if of.dtype is INT64 else cast(indices, INT64)
     if indices.dtype == UINT64:  # A huge one would turn negative, and so count from the end.
         indices = binary(minimum, indices, (1 << 63) - 1)
     indices = cast(indices, INT64)

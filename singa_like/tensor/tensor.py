@@ -80,6 +80,8 @@ class Tensor(RowArithmetic, Reductions, Readable):
         creator: Any = None,
         name: str | None = None,
     ) -> None:
+        if isinstance(device, int):
+            raise TypeError(f"Tensor: the sizes go in one tuple, as in Tensor(({shape}, {device}))")
         self.device = resolve(device)
         try:
             shape = as_shape(shape)
@@ -189,7 +191,7 @@ class Tensor(RowArithmetic, Reductions, Readable):
         order = checked_axes("transpose", self, axes)
         order = order[::-1] if axes is None else order
         result = apply(movement.transpose, self, axes=order)
-        result._is_transpose = list(order) != sorted(order)
+        result._is_transpose = order != (*range(len(order)),)
         return result
 
     def swapaxes(self, first: int, second: int) -> Tensor:

@@ -52,7 +52,7 @@ def scattering(name, dtypes):
         ],
         bad=[
             Bad(Case(X(4), [4], X(1)), IndexError, f"{name}.* 4,", at_flush=True),
-            Bad(Case(X(4), [0, 1], X(3)), ValueError, rf"{name}.*\[3\].*\[2\]"),
+            Bad(Case(X(4), [0, 1], X(3)), ValueError, rf"{name}.*shape \(2,\), not \(3,\)"),
             Bad(Case(X(4), X(1), X(1)), TypeError, f"{name}.*float32"),
             Bad(Case(X(4, 2), [0], X(1)), ValueError, f"{name}.*axes"),
         ],

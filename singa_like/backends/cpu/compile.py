@@ -33,12 +33,14 @@ from singa_like.compiler.passes import optimize
 from singa_like.compiler.rematerialise import rematerialise
 from singa_like.compiler.repetition import Repetition, lower_scan
 from singa_like.compiler.stages import NestStage, Placement, Program, Stage
+from singa_like.compiler.storage import Policy
 from singa_like.ir.graph import Graph, Node, Op, placeholder
 from singa_like.ir.index import axes, flatten
 from singa_like.ir.kernel import Body, Buffer, Nest, Store
 from singa_like.ops.composite import decompose
 from singa_like.ops.convolution import conv, conv_filter_gradient
 from singa_like.ops.linalg import contract
+from singa_like.ops.movement import worth_keeping
 from singa_like.ops.reduction import cumsum
 from singa_like.ops.scan import scan
 
@@ -68,9 +70,9 @@ class Compiler:
         steady: Iterable[int],
     ) -> Program:
         simple = self._optimize(graph)
-        return Lowering(
-            simple, inputs, replaced, self._rules, [simple.inputs[n] for n in steady]
-        ).program(graph)
+        policy = Policy(needed=[node.args[0] for node in simple.nodes if node.op is worth_keeping])
+        unchanging = [simple.inputs[number] for number in steady]
+        return Lowering(simple, inputs, replaced, self._rules, unchanging, policy).program(graph)
 
     def plan(self, program: Program, *, sequential: bool) -> Plan:
         return self.outlined_plan(program, sequential=sequential)[0]

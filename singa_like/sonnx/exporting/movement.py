@@ -26,7 +26,7 @@ def _iota(draft: Draft, node: Node, *, shape: Shape) -> Wire:
     return positions if len(shape) == 1 else reshape(draft, positions, shape)
 
 
-@translates(ops.identity, ops.row_major, ops.afresh)
+@translates(ops.identity, ops.row_major, ops.afresh, ops.worth_keeping)
 def _hint(draft: Draft, node: Node, x: Wire) -> Wire:
     return x
 
