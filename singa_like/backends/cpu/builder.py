@@ -180,6 +180,18 @@ class Builder:
         pattern = self._literal(picks, "i32")
         return self.pure(f"shufflevector {first}, {second}, {pattern}", first.element, len(picks))
 
+    def woven(self, strands: Sequence[Value]) -> list[Value]:
+        """As many vectors, which hold the first lane of each strand, then the second, and so on."""
+        lanes, count, parts = strands[0].lanes, len(strands), list(strands)
+        while len(parts) > 2:
+            pairs = itertools.zip_longest(parts[::2], parts[1::2], fillvalue=parts[-1])
+            parts = [self.shuffle(a, b, range(2 * a.lanes)) for a, b in pairs]
+        picks = [n % count * lanes + n // count for n in range(count * lanes)]
+        return [
+            self.shuffle(parts[0], parts[1], picks[n : n + lanes])
+            for n in range(0, len(picks), lanes)
+        ]
+
     def in_pieces(self, lanes: int, function: Callable[..., Value], *operands: Value) -> Value:
         """For a function that takes vectors of only so many lanes."""
         whole = operands[0].lanes

@@ -50,6 +50,8 @@ class LoopCode(NamedTuple):
     across: int | None
     """The loop, just outside the vector loop, along which the `transposed` loads are contiguous."""
     transposed: tuple[int, ...]
+    weaves: bool
+    """Whether the turns of the one unrolled loop alternate in memory, and are stored at once."""
     scatters: bool
     prefetch_steps: int
     """For each turn of the innermost loop."""
@@ -205,7 +207,9 @@ class _Emitter:
         ]
 
         def innermost(inner: Point) -> None:
-            for turn in self.turns:
+            if self.code.weaves:
+                self.woven_body(inner)
+            for turn in () if self.code.weaves else self.turns:
                 kept = kept_turns.index({axis: turn[axis] for axis in self.code.jammed})
                 self.body(inner.entering(turn), totals[kept])
             for _ in range(self.code.prefetch_steps):
@@ -230,6 +234,25 @@ class _Emitter:
             total.set(self.accumulated(store, total.get(), point))
         for store, value in zip(maps, values, strict=True):
             self.write(store, value, point, combines=store.combine is not None)
+
+    def woven_body(self, point: Point) -> None:
+        b, lanes, count = self.b, self.code.lanes, len(self.turns)
+        assert self.code.vector is not None
+        start, stop = self.bounds[self.code.vector]
+        live = count * (lanes if point.mask is None else (stop - start) % lanes)
+        points = [point.entering(turn) for turn in self.turns]
+        values = [
+            [self.steps.value(store.value, at) for at in points] for store in self.code.stores
+        ]
+        for store, strands in zip(self.code.stores, values, strict=True):
+            element = scalar.memory_element_of(store.dtype)
+            first = self.steps.index(store.index, points[0])
+            for number, vector in enumerate(b.woven(b.alike(*strands, lanes=lanes))):
+                address = b.address(
+                    self.steps.buffers[store.buffer], element, first + number * lanes
+                )
+                mask = point.mask and b.first_lanes(live - number * lanes, lanes)
+                self.steps.write(vector, address, lanes, mask)
 
     def accumulated(self, store: LoopStore, total: Value, point: Point) -> Value:
         assert store.combine

@@ -28,6 +28,7 @@ _ROWS_IN_A_RUN = 32
 _LONG_FORMULA = 16
 _MOST_PREFETCHES = 16
 _MOST_UNROLLED_TURNS = 32
+_MOST_WOVEN = 4
 _MOST_UNROLLED_STEPS = 400
 
 
@@ -95,6 +96,20 @@ class _Scheduler:
                 return axis, found
         return None, ()
 
+    def woven_loop(self, vector: int | None) -> int | None:
+        """A short loop whose turns alternate in memory along `vector`, as a pixel's colours do."""
+        last, nest = len(self.extents) - 1, self.nest
+        if vector is None or vector != last - 1 or self.reduced or nest.scatters:
+            return None
+        count = self.extents[last]
+        alternate = all(
+            store.guard is None
+            and [stride_along(store.index, a, self.used) for a in (vector, last)] == [count, 1]
+            for store in nest.stores
+        )
+        is_short = count <= _MOST_WOVEN and count * len(nest.body) <= _MOST_UNROLLED_STEPS
+        return last if alternate and is_short and self.transposition(vector)[0] is None else None
+
     def cycles(self, vector: int | None) -> float:
         """A rough time for the whole nest, were that loop vectorised."""
         if vector is None:
@@ -104,7 +119,11 @@ class _Scheduler:
         for position, index in self.loads.items():
             apart = stride_along(index, vector, self.used) not in (0, 1)
             each += (6 if position in transposed else self.lanes) if apart else 0.5
+        woven = self.woven_loop(vector)
         for store in self.nest.stores:
+            if woven is not None:
+                each += 1 + self.extents[woven]
+                continue
             apart = stride_along(store.index, vector, self.used) not in (0, 1)
             each += 1 if store.combine or not apart else 1.5 * self.lanes
             if store.index.terms and vector == 0 and apart and not store.combine:
@@ -211,7 +230,9 @@ class _Scheduler:
         outer = [axis for axis in self.kept if axis not in (*split[:-1], sliding)]
         inner = [axis for axis in sorted(self.reduced) if axis not in (*split[:-1], sliding)]
         unrolled: list[int] = []
-        if nest.scatters:
+        if (woven := self.woven_loop(self.vector)) is not None:
+            unrolled = [woven]
+        elif nest.scatters:
             outer, inner = sorted(inner + outer), []
         elif partial:  # Separate accumulators hide the latency of each.
             unrolled = self.unrolled_loops(outer, split)
@@ -268,6 +289,7 @@ class _Scheduler:
             run=run and Size(run),
             across=self.across,
             transposed=self.transposed,
+            weaves=woven is not None,
             scatters=nest.scatters,
             prefetch_steps=prefetch_steps,
         )
