@@ -14,6 +14,7 @@ from singa_like.backends.cpu.builder import Builder
 from singa_like.backends.cpu.jit import Jit
 from singa_like.backends.cpu.target import host
 from singa_like.device import Device
+from tests.support import device_like
 
 pytestmark = pytest.mark.one_device
 
@@ -79,6 +80,27 @@ def test_every_cast_agrees_with_numpy(source, target, dev):
     values = np.linspace(0, 100, 19).astype(source)
     found = tensor.from_numpy(values).as_type(target).numpy()
     np.testing.assert_array_equal(found, values.astype(target), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("unit", "dtype", "channels"),
+    [
+        *(("avx2", "float32", 3), ("avx2", "bool", 2), ("avx2", "float16", 4)),
+        *(("avx512", "float32", 4), ("avx512", "int8", 3), ("neon", "float64", 2)),
+    ],
+)
+def test_alternating_channels_are_woven_and_taken_apart(unit, dtype, channels):
+    dev = device_like(unit)
+    dev.EnableGraph(True)
+    # From the second length on, the extents are passed at run time.
+    for length in (261, 333, 256):
+        planes = np.random.default_rng(0).integers(0, 3, (2, channels, length)).astype(dtype)
+        pixels = planes.transpose(0, 2, 1).copy()
+        for source, expected in (planes, pixels), (pixels, planes):
+            found = tensor.from_numpy(source, dev).transpose((0, 2, 1)).flatten()
+            np.testing.assert_array_equal(found.numpy(), expected.ravel(), strict=True)
+        backwards = tensor.from_numpy(planes, dev)[..., ::-1]
+        np.testing.assert_array_equal(backwards.numpy(), planes[..., ::-1], strict=True)
 
 
 def test_float64_rounds_to_float16_only_once(dev):

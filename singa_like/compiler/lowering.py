@@ -10,7 +10,7 @@ from singa_like.compiler.layout import requested_orders
 from singa_like.compiler.nests import NestBuilder
 from singa_like.compiler.passes import formula_of
 from singa_like.compiler.stages import Guard, HostCall, Placement, Program, Stage
-from singa_like.compiler.storage import Policy, stored_nodes
+from singa_like.compiler.storage import Policy, is_formula, stored_nodes
 from singa_like.ir.graph import INPUT, PICK, Graph, Node, Op
 from singa_like.ir.index import AXIS, VALUE, Index
 from singa_like.ir.kernel import Buffer, axes_used
@@ -247,10 +247,15 @@ class Lowering:
         return result
 
     def _to_update(self, node: Node) -> Placement:
-        """Memory that holds the first operand: its own, if it is an earlier link of this chain."""
-        base = node.args[0]
-        is_link = isinstance(base.op, Scatter | WriteSlice) and self._reads_to_come[base] == 1
-        return self.placed[base] if is_link else self.compute(base, tuple(range(base.ndim)))
+        """Memory that holds the first operand: its own, if nothing else is still to read that."""
+        base, order = node.args[0], tuple(range(node.ndim))
+        is_own = isinstance(base.op, Scatter | WriteSlice) or (
+            is_formula(base)
+            and base in self.placed
+            and self.placed[base].has(dense_strides(base.shape))
+        )
+        is_free = is_own and self._reads_to_come[base] == 1
+        return self.placed[base] if is_free else self.compute(base, order)
 
     def _concatenate(self, node: Node) -> Placement:
         # Equal parts share their loops, and so whatever they compute in common.

@@ -49,7 +49,12 @@ def stored_nodes(graph: Graph, policy: Policy) -> set[Node]:
     stored = {node for node in graph.nodes if not isinstance(node.op, Pointwise)}
     stored.update(graph.inputs, graph.outputs, graph.checks, policy.needed)
     # A slice of what is about to be written in place must be copied out first.
-    stored.update(n for n in graph.nodes if n.op is slice_ and n.args[0].op is write_slice)
+    written = {n.args[0] for n in graph.nodes if n.op is write_slice and is_formula(n.args[0])}
+    stored.update(
+        n
+        for n in graph.nodes
+        if n.op is slice_ and (n.args[0].op is write_slice or n.args[0] in written)
+    )
     users: dict[Node, list[Node]] = {node: [] for node in (*graph.inputs, *graph.nodes)}
     for node in graph.nodes:
         for arg in node.args:
@@ -73,6 +78,11 @@ def stored_nodes(graph: Graph, policy: Policy) -> set[Node]:
         if node in stored:
             formulas[node] = _Formula({}, frozenset([node]), 0)
     return stored
+
+
+def is_formula(node: Node) -> bool:
+    """If such a node has memory, then that is its own."""
+    return isinstance(node.op, Pointwise) and not isinstance(node.op, View)
 
 
 def _sharing(

@@ -30,6 +30,10 @@ class Value:
         return type_name(self.element, self.lanes)
 
     @property
+    def is_constant(self) -> bool:
+        return not self.name.startswith("%")
+
+    @property
     def suffix(self) -> str:
         """How the names of intrinsics spell this type."""
         scalar = _FLOAT_SUFFIXES.get(self.element, self.element)
@@ -169,10 +173,17 @@ class Builder:
         if value.lanes == lanes:
             return value
         vector = type_name(value.element, lanes)
-        if not value.name.startswith("%"):
+        if value.is_constant:
             return Value(self, f"splat ({value})", value.element, lanes)
+        if value.element == "i1" and not self.target.has_mask_registers:
+            return self.compare("icmp slt", self.lane_numbers(lanes, "i32"), self.reach(value))
         first = self.pure(f"insertelement {vector} poison, {value}, i32 0", value.element, lanes)
         return self.shuffle(first, first, [0] * lanes)
+
+    def reach(self, condition: Value) -> Value:
+        """A number above all lanes', or else zero. LLVM keeps a mask made of this out of loops,
+        where it would test and spread a plain condition on each turn."""
+        return self.binary("shl", self.convert("zext", condition, "i32"), 16)
 
     def shuffle(self, first: Value, second: Value, picks: Sequence[int]) -> Value:
         if len(picks) == 1:
@@ -180,17 +191,12 @@ class Builder:
         pattern = self._literal(picks, "i32")
         return self.pure(f"shufflevector {first}, {second}, {pattern}", first.element, len(picks))
 
-    def woven(self, strands: Sequence[Value]) -> list[Value]:
-        """As many vectors, which hold the first lane of each strand, then the second, and so on."""
-        lanes, count, parts = strands[0].lanes, len(strands), list(strands)
-        while len(parts) > 2:
-            pairs = itertools.zip_longest(parts[::2], parts[1::2], fillvalue=parts[-1])
-            parts = [self.shuffle(a, b, range(2 * a.lanes)) for a, b in pairs]
-        picks = [n % count * lanes + n // count for n in range(count * lanes)]
-        return [
-            self.shuffle(parts[0], parts[1], picks[n : n + lanes])
-            for n in range(0, len(picks), lanes)
-        ]
+    def picked(self, vectors: Sequence[Value], picks: Sequence[int]) -> Value:
+        """Those lanes of `vectors`, which are numbered end to end."""
+        while len(vectors) > 2:
+            pairs = itertools.zip_longest(vectors[::2], vectors[1::2], fillvalue=vectors[-1])
+            vectors = [self.shuffle(a, b, range(2 * a.lanes)) for a, b in pairs]
+        return self.shuffle(vectors[0], vectors[-1], picks)
 
     def in_pieces(self, lanes: int, function: Callable[..., Value], *operands: Value) -> Value:
         """For a function that takes vectors of only so many lanes."""

@@ -11,6 +11,11 @@ from singa_like.ir.index import AXIS, DIV, VALUE, Index
 from singa_like.ir.kernel import Step, axes_used, stride_along
 from singa_like.ir.types import DType
 
+SHORT_STRIDES = (-1, 2, 3, 4)
+"""Elements so far apart are picked out of whole vectors, which is quicker than a gather."""
+INSIDE_SHORT = "inside short"
+"""An `inside` step whose numbers fit 32 bits, so that its lanes fill only one vector."""
+
 
 @dataclass(frozen=True)
 class Point:
@@ -42,7 +47,9 @@ class Evaluator:
         """Emit each step whose loops `point` has all entered."""
         for position, used in enumerate(self.used):
             if position not in point.values and used <= point.axes.keys():
-                point.values[position] = self._emit(position, point)
+                value = point.values[position] = self._emit(position, point)
+                if value.type == "i1":
+                    self.b.reach(value)
 
     def value(self, position: int, point: Point) -> Value:
         if position not in point.values:
@@ -101,6 +108,20 @@ class Evaluator:
             address = self.b.splat(address, max(mask.lanes, address.lanes))
         self.b.store(self.b.splat(raw, max(lanes, address.lanes)), address, mask)
 
+    def _read_apart(
+        self, buffer: int, index: Index, dtype: DType, point: Point, stride: int
+    ) -> Value:
+        """Reads all that lies between the first lane's element and the last's, and no more."""
+        lanes, element = point.lanes, scalar.memory_element_of(dtype)
+        low, high = sorted((0, stride * (lanes - 1)))
+        starts = [min(start, high + 1 - lanes) for start in range(low, high + 1, lanes)]
+        first = self.b.address(self.buffers[buffer], element, self.index(index, point))
+        vectors = [
+            self.read(self.b.address(first, element, at), dtype, lanes, None) for at in starts
+        ]
+        held = [start + lane for start in starts for lane in range(lanes)]
+        return self.b.picked(vectors, [held.index(stride * lane) for lane in range(lanes)])
+
     def _emit(self, position: int, point: Point) -> Value:
         b, (op, dtype, args, index, detail) = self.b, self.body[position]
         if op == "constant":
@@ -114,11 +135,25 @@ class Evaluator:
                 return b.convert(op, operands[0], scalar.element_of(dtype))
             return scalar.apply(b, op, source, *operands)
         if op == "load":
+            if point.vector is not None and point.mask is None and not args:
+                stride = stride_along(index, point.vector, self.used)
+                if stride in SHORT_STRIDES and isinstance(stride, int):
+                    return self._read_apart(detail, index, dtype, point, stride)
             address, lanes = self.locate(detail, index, dtype, point)
             vector = point.vector in self.used[position]
             mask = self.mask(args[0] if args else None, point, vector=vector)
             if vector and max(lanes, address.lanes) == 1:  # Only the guard differs between lanes.
                 address = b.splat(address, point.lanes)
             return self.read(address, dtype, lanes, mask)
+        if op == INSIDE_SHORT and point.vector in self.used[position]:
+            stride = stride_along(index, point.vector, self.used)
+            if isinstance(stride, int):
+                first, extent = (
+                    b.convert("trunc", b.integer(n), "i32")
+                    for n in (self.index(index, point), detail)
+                )
+                return b.compare(
+                    "icmp ult", b.lane_numbers(point.lanes, "i32") * stride + first, extent
+                )
         number = b.integer(self.index(index, point, each_lane=True))
         return number if op == "index" else b.compare("icmp ult", number, detail)

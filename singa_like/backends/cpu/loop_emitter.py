@@ -247,12 +247,12 @@ class _Emitter:
         for store, strands in zip(self.code.stores, values, strict=True):
             element = scalar.memory_element_of(store.dtype)
             first = self.steps.index(store.index, points[0])
-            for number, vector in enumerate(b.woven(b.alike(*strands, lanes=lanes))):
-                address = b.address(
-                    self.steps.buffers[store.buffer], element, first + number * lanes
-                )
-                mask = point.mask and b.first_lanes(live - number * lanes, lanes)
-                self.steps.write(vector, address, lanes, mask)
+            vectors = b.alike(*strands, lanes=lanes)
+            for done in range(0, count * lanes, lanes):
+                picks = [n % count * lanes + n // count for n in range(done, done + lanes)]
+                address = b.address(self.steps.buffers[store.buffer], element, first + done)
+                mask = point.mask and b.first_lanes(live - done, lanes)
+                self.steps.write(b.picked(vectors, picks), address, lanes, mask)
 
     def accumulated(self, store: LoopStore, total: Value, point: Point) -> Value:
         assert store.combine

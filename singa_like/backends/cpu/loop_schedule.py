@@ -5,6 +5,7 @@ import functools
 import math
 from collections.abc import Sequence
 
+from singa_like.backends.cpu.evaluator import SHORT_STRIDES
 from singa_like.backends.cpu.loop_emitter import LoopCode, LoopStore
 from singa_like.backends.cpu.prefetch import CYCLES_PER_STEP
 from singa_like.backends.cpu.schedule import Scheduled, Use, use_of
@@ -81,13 +82,17 @@ class _Scheduler:
     def turns(self, axes: Sequence[int] | frozenset[int]) -> int:
         return math.prod(self.extents[axis] for axis in axes)
 
+    def vectors_read(self, load: int, vector: int) -> int | None:
+        """For one vector of the loop `vector`; None if its lanes have to be fetched one by one."""
+        stride = stride_along(self.loads[load], vector, self.used)
+        is_whole = self.extents[vector] >= self.lanes and not self.nest.body[load].args
+        return abs(stride) if stride in (0, 1) or (is_whole and stride in SHORT_STRIDES) else None
+
     def transposition(self, vector: int | None) -> tuple[int | None, tuple[int, ...]]:
         """A loop, and the loads contiguous along it, that are worth reading as square tiles."""
         if vector is None or self.reduced or 2 * self.extents[vector] < self.lanes:
             return None, ()
-        apart = [
-            p for p, i in self.loads.items() if stride_along(i, vector, self.used) not in (0, 1)
-        ]
+        apart = [position for position in self.loads if self.vectors_read(position, vector) is None]
         for axis in self.kept if apart else ():
             found = tuple(p for p in apart if stride_along(self.loads[p], axis, self.used) == 1)
             dtypes = [self.nest.body[position].dtype for position in found]
@@ -116,9 +121,11 @@ class _Scheduler:
             return self.turns(range(len(self.extents))) * (1 + len(self.nest.body))
         _, transposed = self.transposition(vector)
         each = 1 + sum(c for c, used in zip(self.costs, self.used, strict=True) if len(used)) / 2
-        for position, index in self.loads.items():
-            apart = stride_along(index, vector, self.used) not in (0, 1)
-            each += (6 if position in transposed else self.lanes) if apart else 0.5
+        for position in self.loads:
+            if (count := self.vectors_read(position, vector)) is None:
+                each += 6 if position in transposed else self.lanes
+            else:
+                each += 1.5 * count if count > 1 else 0.5
         woven = self.woven_loop(vector)
         for store in self.nest.stores:
             if woven is not None:
@@ -147,7 +154,7 @@ class _Scheduler:
         split: list[int] = []
         loops = sorted(self.reduced) if partial else self.kept
         if self.nest.scatters:
-            loops = [axis for axis in loops if axis < min(self.reduced, default=0)]
+            loops = [axis for axis in loops if axis < min(self.reduced, default=len(self.extents))]
         for axis in loops:
             if self.turns(split) >= _ENOUGH_UNITS or (partial and split and split[-1] != axis - 1):
                 break
@@ -277,7 +284,7 @@ class _Scheduler:
         code = LoopCode(
             len(buffers),
             tuple(n if axis in unrolled else Size(n) for axis, n in enumerate(self.extents)),
-            sized_body(nest.body, buffers),
+            sized_body(nest.body, buffers, self.vector),
             tuple(stores),
             split=tuple(split),
             outer=tuple(outer),

@@ -7,8 +7,9 @@ sizes out of that data leaves a template, as `backends.variants` takes it.
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from singa_like.backends.cpu.evaluator import INSIDE_SHORT, SHORT_STRIDES
 from singa_like.backends.variants import Parameter, Pattern
-from singa_like.ir.index import Atom, Index
+from singa_like.ir.index import AXIS, Atom, Index
 from singa_like.ir.kernel import Buffer, Step
 
 T = TypeVar("T")
@@ -25,21 +26,26 @@ def stride(elements: int) -> int:
     return elements if elements in (0, 1) else Size(elements)
 
 
-def sized_index(index: Index) -> Index:
-    """`index` for an emitter: with its numbers marked, and without the ranges it has no use for."""
+def sized_index(index: Index, vector: int | None = None) -> Index:
+    """`index` for an emitter: with its numbers marked, and without the ranges it has no use for.
+
+    A short stride along the loop `vector` shapes the code too.
+    """
     terms = tuple(
         (
             Atom(kind, sized_index(of), Size(by), 0)
             if isinstance(of, Index)
             else Atom(kind, of, 0, 0),
-            stride(weight),
+            weight if (kind, of) == (AXIS, vector) and weight in SHORT_STRIDES else stride(weight),
         )
         for (kind, of, by, _), weight in index.loosened().terms
     )
     return Index(terms, Size(index.loosened().offset))
 
 
-def sized_body(body: Sequence[Step], buffers: Sequence[Buffer]) -> tuple[Step, ...]:
+def sized_body(
+    body: Sequence[Step], buffers: Sequence[Buffer], vector: int | None = None
+) -> tuple[Step, ...]:
     """`body` for an emitter, with each buffer replaced by its position in `buffers`."""
 
     def sized(step: Step) -> Step:
@@ -49,7 +55,10 @@ def sized_body(body: Sequence[Step], buffers: Sequence[Buffer]) -> tuple[Step, .
             detail = buffers.index(step.detail)
         else:
             detail = step.detail and Size(step.detail)
-        return Step(step.op, step.dtype, step.args, step.index and sized_index(step.index), detail)
+        op, index = step.op, step.index
+        if op == "inside" and index and max(-index.low, index.high, detail) < 1 << 30:
+            op = INSIDE_SHORT
+        return Step(op, step.dtype, step.args, index and sized_index(index, vector), detail)
 
     return tuple(map(sized, body))
 
