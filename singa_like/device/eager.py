@@ -57,12 +57,12 @@ def runner_for(signature: Signature, device: Device) -> Runner:
     return viewed_if_possible if runner else compiled
 
 
-def numpy_runner(graph: Graph, device: Device) -> Runner | None:
-    """If the graph is so light that NumPy is the quicker way."""
+def numpy_runner(graph: Graph, device: Device, limit: int = _LIGHT_WORK) -> Runner | None:
+    """If the graph has less work than `limit`, so that NumPy is the quicker way."""
     if graph.effects or not device.is_host:
         return None
     simple = expand_all(graph, _without_reference)
-    return _interpreter(simplify(simple)) if _is_light(expand_all(simple)) else None
+    return _interpreter(simplify(simple)) if _work(expand_all(simple)) < limit else None
 
 
 def _without_reference(node: Node) -> Graph | None:
@@ -72,9 +72,8 @@ def _without_reference(node: Node) -> Graph | None:
     return decompose(node) if narrow or not node.op.defines("reference") else None
 
 
-def _is_light(graph: Graph) -> bool:
-    work = sum(node.op.work(node) for node in graph.nodes if not isinstance(node.op, View))
-    return work < _LIGHT_WORK
+def _work(graph: Graph) -> int:
+    return sum(node.op.work(node) for node in graph.nodes if not isinstance(node.op, View))
 
 
 def _interpreter(graph: Graph) -> Runner:

@@ -14,6 +14,9 @@ from singa_like.device.eager import numpy_runner
 from singa_like.device.trace import Traced
 from singa_like.ir.graph import Graph
 
+# A graph that is run again and again is worth compiling sooner than one op is.
+_TRIVIAL_WORK = 1 << 13
+
 
 @dataclass(eq=False)
 class _Same:
@@ -46,7 +49,7 @@ class Frozen:
         self._fixed = arrays[arguments:]
         with undisturbed():
             with_checks = Graph(graph.inputs, [*graph.outputs, *graph.checks])
-            self._runner = numpy_runner(with_checks, device)
+            self._runner = numpy_runner(with_checks, device, _TRIVIAL_WORK)
             if self._runner is None:
                 program = device.lower(graph, arrays, {}, range(arguments, len(arrays)))
                 program, self._fixed = without_steady_work(program, self._fixed, device, shared)

@@ -20,6 +20,8 @@ T = TypeVar("T")
 _COLUMN_GROUP = 256
 # With fewer, a core would wait for the packed operand, so the cores share its columns.
 _ROWS_FOR_A_CORE = 12
+# With so many, packing the right operand once beats copying it for each block of rows.
+_ROWS_TO_PACK_FOR = 500
 
 
 def suits_matrix_kernel(node: Node) -> bool:
@@ -128,7 +130,9 @@ def _sharing(
     many_rows = rows >= 48 * target.cores
     if not (many_rows and along_depth) and _suits_depth_split(rows, columns, steps, target):
         return _Sharing(Split.DEPTH, panels, packs=False)
-    if many_rows and (b.size <= half_cache or (rows >= columns and (along_depth or steps <= 512))):
+    is_tall = rows >= columns and (along_depth or steps <= 512)
+    is_reused = rows >= _ROWS_TO_PACK_FOR and b.size <= 2 * (left.buffer.size + node.size)
+    if many_rows and (b.size <= half_cache or is_tall or is_reused):
         return _Sharing(Split.ROWS, panels, packs=True)
     if not is_in_place or rows < 128:
         return _Sharing(Split.ROWS, 1, not is_in_place)
