@@ -1,14 +1,35 @@
 """Scaled dot-product attention on (batch..., steps, size) tensors."""
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from singa_like.ir.graph import Node, Types
 from singa_like.ir.types import INT32, TensorType, broadcast_shapes
 from singa_like.ops.base import Gradients, Product, require_kind, require_shape
-from singa_like.ops.elementwise import equal, exp, log, to, where
+from singa_like.ops.elementwise import equal, exp, log, maximum, to, where
 from singa_like.ops.linalg import Triangle, contract
 from singa_like.ops.movement import afresh, iota, move_axis, unbroadcast
 from singa_like.ops.reduction import max_, sum_
+
+
+class Attended(NamedTuple):
+    """For each query, sums over some keys, whose weights are relative to the `peak` score."""
+
+    weighted: Node
+    total: Node
+    peak: Node
+
+    def joined(self, other: "Attended") -> "Attended":
+        peak = maximum(self.peak, other.peak)
+        a, b = (exp(part.peak - _finite(peak)) for part in (self, other))
+        return Attended(
+            self.weighted * a + other.weighted * b, self.total * a + other.total * b, peak
+        )
+
+    def results(self) -> tuple[Node, Node]:
+        total = where(equal(self.total, 0), 1, self.total)
+        return self.weighted * (1 / total), _finite(self.peak) + log(total)
 
 
 class Attention(Product):
@@ -24,14 +45,7 @@ class Attention(Product):
             raise ValueError("queries, keys and values must have a step and a feature axis")
         require_shape("the keys", k, (*q.shape[:-2], k.shape[-2], q.shape[-1]))
         require_shape("the values", v, (*k.shape[:-1], v.shape[-1]))
-        scores = _scores(q, k, mask, causal)
-        keys = (scores.ndim - 1,)
-        peak = max_(scores, axes=keys)
-        peak = where(equal(peak, -math.inf), 0, peak)
-        weights = exp(scores - peak)
-        total = sum_(weights, axes=keys)
-        total = where(equal(total, 0), 1, total)
-        return _product(weights, v, Triangle.LOWER_LEFT, causal) * (1 / total), peak + log(total)
+        return attend(q, k, v, mask, causal).results()
 
     def gradient(
         self, dy: Node, y: Node, q: Node, k: Node, v: Node, *mask: Node, causal: bool
@@ -65,6 +79,19 @@ attention = Attention("attention")
 attention_gradient = AttentionGradient("attention_gradient")
 
 
+def attend(q: Node, k: Node, v: Node, masks: Sequence[Node], causal: bool) -> Attended:
+    scores = _scores(q, k, masks, causal)
+    keys = (scores.ndim - 1,)
+    peak = max_(scores, axes=keys)
+    weights = exp(scores - _finite(peak))
+    total = sum_(weights, axes=keys)
+    return Attended(_product(weights, v, Triangle.LOWER_LEFT, causal), total, peak)
+
+
+def _finite(peak: Node) -> Node:
+    return where(equal(peak, -math.inf), 0, peak)
+
+
 def _scale(q: Node) -> float:
     return 1 / math.sqrt(max(q.shape[-1], 1))
 
@@ -77,7 +104,7 @@ def _product(a: Node, b: Node, triangle: Triangle, causal: bool) -> Node:
     return contract(a, b, batch=a.ndim - 2, **({"triangle": triangle} if causal else {}))
 
 
-def _scores(q: Node, k: Node, masks: tuple[Node, ...], causal: bool) -> Node:
+def _scores(q: Node, k: Node, masks: Sequence[Node], causal: bool) -> Node:
     scores = _product(q, _transposed(k), Triangle.LOWER_RESULT, causal) * _scale(q)
     for mask in masks:
         if broadcast_shapes(mask.shape, scores.shape) != scores.shape:

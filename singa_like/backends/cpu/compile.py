@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import cast
 
 from singa_like.backends.base import Outline
+from singa_like.backends.cpu.attention import attention_by_runs
 from singa_like.backends.cpu.contraction import lower_contraction, suits_matrix_kernel
 from singa_like.backends.cpu.convolution import quicker_input_gradient
 from singa_like.backends.cpu.gemm_schedule import Product, schedule_product
@@ -115,7 +116,11 @@ class Compiler:
     def _decompose(self, node: Node) -> Graph | None:
         if suits_winograd(node, self.target):
             return None
-        parts = quicker_input_gradient(node, self.target) or decompose(node)
+        parts = (
+            quicker_input_gradient(node, self.target)
+            or attention_by_runs(node, self.target)
+            or decompose(node)
+        )
         if parts is None and node.op is contract and not suits_matrix_kernel(node):
             a, b = (placeholder(arg.type) for arg in node.args)
             return Graph([a, b], [contract.elementwise(a, b, **node.attrs)])
