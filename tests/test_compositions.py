@@ -91,3 +91,9 @@ def test_a_result_may_replace_its_own_operand(name, unit):
     expected = result(graph=False)
     device.set_default_device(device_like(unit))
     assert_close(result(graph=True), expected)
+
+
+def test_a_fill_of_negative_zero_does_not_leak_into_later_pads(graph):
+    x = tensor.ones((3,))
+    for fill in (-0.0, 0.0):
+        assert not np.signbit(autograd.pad(x, "constant", [5, 6], fill).numpy()).any()

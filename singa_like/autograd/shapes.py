@@ -156,7 +156,8 @@ def pad(x: Tensor, mode: str, pads: Sequence[int], constant: float = 0) -> Tenso
         given = as_array(constant)
         if given.size != 1:
             raise ValueError(f"pad({x._type}): the constant must be one number, not {given.size}")
-        fill = scalar(given.item(), x.dtype, x).item()
+        # Signatures cannot tell -0.0 from 0.0, so the first is never used.
+        fill = scalar(given.item(), x.dtype, x).item() or 0
         return apply(movement.pad, x, widths=widths, fill=fill) if rank else x
     return apply(pad_with_copies, x, widths=widths, mode=mode)
 

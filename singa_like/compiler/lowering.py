@@ -247,7 +247,10 @@ class Lowering:
         return result
 
     def _to_update(self, node: Node) -> Placement:
-        """Memory that holds the first operand: its own, if nothing else is still to read that."""
+        """Memory that holds the first operand: its own, if nothing else is still to read that.
+
+        `stored_nodes` has its slices copied out, and `lower` counts those reads as done.
+        """
         base, order = node.args[0], tuple(range(node.ndim))
         is_own = isinstance(base.op, Scatter | WriteSlice) or (
             is_formula(base)

@@ -35,7 +35,10 @@ _MOST_TRIE_ENTRIES = 1 << 17
 
 
 class Pending:
-    """A recorded value. After its flush it has an `array`, or else a `failure`."""
+    """A recorded value. After its flush it has an `array`, or else a `failure`.
+
+    Its maker sets the fields, as a call of `__init__` would slow every op.
+    """
 
     __slots__ = ("__weakref__", "array", "failure", "node", "recording")
     node: Node

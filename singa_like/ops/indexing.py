@@ -153,6 +153,7 @@ def _widening_busy_rows(table: Node, rows: Node, updates: Node) -> Node:
     slots = where(busy, take(cumsum(to(is_busy, INT64), axis=0, reverse=False), rows) - 1, spare)
     zeros = full(0, (2 * most + 1, *table.shape[1:]), FLOAT64)
     sums = section(scatter_add(zeros, slots, to(updates, FLOAT64)), 0, 0, most)
+    # A slot that no row has adds its zeros to row 0.
     owners = section(set_rows(full(0, zeros.shape[:1], INT64), slots, rows), 0, 0, most)
     others = where(reshape(busy, shape=rows.shape + (1,) * (table.ndim - 1)), 0, updates)
     return scatter_add(scatter_add(table, rows, others), owners, to(sums, FLOAT32))

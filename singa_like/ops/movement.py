@@ -281,7 +281,7 @@ row_major = Hint("row_major")
 afresh = Hint("afresh")
 """What is computed from this is computed again, and not shared with an earlier equal value."""
 worth_keeping = Hint("worth_keeping")
-"""Such as a slope, which takes less memory than the values that its formula shares with forward."""
+"""The CPU stores its operand, such as a slope that takes less memory than its formula's parts."""
 
 
 @Composite

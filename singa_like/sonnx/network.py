@@ -13,7 +13,7 @@ from onnx import GraphProto, ModelProto, TensorProto
 
 from singa_like.device import Device
 from singa_like.device.device import cpu
-from singa_like.ir.types import Array
+from singa_like.ir.types import Array, Shape
 from singa_like.sonnx import operators  # noqa: F401
 from singa_like.sonnx.arguments import Inputs
 from singa_like.sonnx.interpreter import run_step, steps_for
@@ -102,6 +102,10 @@ class Network:
     def _may_be_huge(self, step: Step) -> bool:
         """A few bytes can ask for any size. That waits for a run, so that loading stays cheap."""
         assert step.translator is not None
+        if _may_grow_huge(
+            [x.shape for x in map(self.constants.get, step.inputs) if isinstance(x, np.ndarray)]
+        ):
+            return True
         static = [
             name for n, name in enumerate(step.inputs) if name and n in step.translator.static
         ]
@@ -110,6 +114,14 @@ class Network:
         sizes = (abs(n) for x in numbers if x.dtype.kind in "iuf" for n in x.tolist())
         # The ends of a Slice are often the largest integers, and it cannot grow.
         return step.op_type != "Slice" and math.prod(max(float(n), 1) for n in sizes) > _MOST_FOLDED
+
+
+def _may_grow_huge(shapes: Sequence[Shape]) -> bool:
+    """By broadcasting operands of these shapes together, or by joining them."""
+    sizes = [*map(math.prod, shapes)]
+    spread = math.prod(map(max, itertools.zip_longest(*map(reversed, shapes), fillvalue=1)))
+    # A scale for each channel adds next to nothing to a weight.
+    return max(spread, 2 * sum(sizes) // 3) > max([_MOST_FOLDED, *sizes])
 
 
 def _outline(model: ModelProto) -> ModelProto:

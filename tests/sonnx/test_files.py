@@ -183,6 +183,14 @@ def test_a_huge_constant_is_not_made_while_loading():
         prepared.run([])
 
 
+def test_constants_that_broadcast_to_a_huge_one_wait_for_a_run():
+    row = np.zeros(1 << 17, np.float32)
+    axes = {"c": row > 0, "a": row[:, None], "b": row[:, None, None]}
+    prepared = sonnx.prepare(model_of("m () => (float y) { y = Where(c, a, b) }", **axes))
+    with pytest.raises(MemoryError):
+        prepared.run([])
+
+
 def test_a_model_whose_data_is_not_loaded_is_not_saved(tmp_path):
     with_external_data(tmp_path / "model.onnx", "weights.bin")
     model = onnx.load(tmp_path / "model.onnx", load_external_data=False)

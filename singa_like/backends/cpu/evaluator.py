@@ -49,7 +49,7 @@ class Evaluator:
             if position not in point.values and used <= point.axes.keys():
                 value = point.values[position] = self._emit(position, point)
                 if value.type == "i1":
-                    self.b.reach(value)
+                    self.b.reach(value)  # Written here, outside the loops that make masks of it.
 
     def value(self, position: int, point: Point) -> Value:
         if position not in point.values:

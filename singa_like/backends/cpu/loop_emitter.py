@@ -209,9 +209,10 @@ class _Emitter:
         def innermost(inner: Point) -> None:
             if self.code.weaves:
                 self.woven_body(inner)
-            for turn in () if self.code.weaves else self.turns:
-                kept = kept_turns.index({axis: turn[axis] for axis in self.code.jammed})
-                self.body(inner.entering(turn), totals[kept])
+            else:
+                for turn in self.turns:
+                    kept = kept_turns.index({axis: turn[axis] for axis in self.code.jammed})
+                    self.body(inner.entering(turn), totals[kept])
             for _ in range(self.code.prefetch_steps):
                 self.prefetcher.step()
             if self.code.prefetch_steps:
