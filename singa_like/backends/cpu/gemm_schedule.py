@@ -160,6 +160,9 @@ def schedule_product(product: Product, target: Target) -> Scheduled:
     )
     splits_depth = product.split is Split.DEPTH
     partial = splits_depth and not outer
+    is_large = product.operands[1].buffer.nbytes > target.cache_bytes // 2
+    # As Winograd's planes are, so that each block is still in the cache.
+    is_made_in_blocks = splits_depth and bool(product.inner)
     result = Buffer(out.size, dtype) if partial else out
     buffers = [*product.reads[:2], result, *workspaces, *product.reads[2:]]
     code = GemmCode(
@@ -182,7 +185,7 @@ def schedule_product(product: Product, target: Target) -> Scheduled:
         partial=partial,
         right_is_padded=product.packed,
         copies_right=copies_right,
-        prefetches_right=product.operands[1].buffer.nbytes > target.cache_bytes // 2,
+        prefetches_right=is_large and not is_made_in_blocks,
         prefetches_out=rows[-1].out % lanes != 0 and rows[-1].out * dtype.itemsize >= _FAR_BYTES,
         triangle=product.triangle,
         left_copy_pitch=pitch and Size(pitch),
