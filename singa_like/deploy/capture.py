@@ -15,9 +15,9 @@ from singa_like.ops import random
 from singa_like.sonnx import ExportError
 from singa_like.sonnx.exporting.tracing import Subject
 from singa_like.sonnx.files import as_model
-from singa_like.sonnx.inference import trace_network
 from singa_like.sonnx.network import Network
 from singa_like.sonnx.patterns import for_inference
+from singa_like.sonnx.tracing import trace_step, traced_input, tracing_inference
 from singa_like.tensor import Tensor
 
 
@@ -56,11 +56,17 @@ def _from_onnx(model: Any, example_inputs: Any) -> Captured:
     for name, example in examples.items():
         if not isinstance(example, Tensor | np.ndarray):
             raise ExportError(f"the input {name!r} is not a tensor")
-    blanks, outputs = {n: _blank(x) for n, x in examples.items()}, network.outputs(None, ())
-    try:
-        return Captured(trace_network(network, blanks, weights, outputs, cpu), [*blanks], outputs)
-    except UntraceableError as error:
-        raise ExportError(f"the model cannot be exported: {error}") from error
+    outputs = network.outputs(None, ())
+    with tracing_inference(cpu) as trace:
+        inputs = {name: traced_input(trace, _blank(x), cpu) for name, x in examples.items()}
+        try:
+            results = network.run({**weights, **inputs}, outputs, cpu, trace_step)
+        except UntraceableError as error:
+            raise ExportError(f"the model cannot be exported: {error}") from error
+        for name, y in zip(outputs, results, strict=True):
+            if not isinstance(y, Tensor):
+                raise ExportError(f"the output {name!r} is not a tensor")
+        return Captured(trace.result([y._value for y in results]), [*inputs], outputs)
 
 
 def _blank(like: Any) -> Array:

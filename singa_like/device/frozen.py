@@ -49,7 +49,8 @@ class Frozen:
         self._fixed = arrays[arguments:]
         with undisturbed():
             with_checks = Graph(graph.inputs, [*graph.outputs, *graph.checks])
-            self._runner = numpy_runner(with_checks, device, _TRIVIAL_WORK)
+            is_small = all(node.size < _TRIVIAL_WORK for node in graph.nodes)
+            self._runner = numpy_runner(with_checks, device, _TRIVIAL_WORK) if is_small else None
             if self._runner is None:
                 program = device.lower(graph, arrays, {}, range(arguments, len(arrays)))
                 program, self._fixed = without_steady_work(program, self._fixed, device, shared)

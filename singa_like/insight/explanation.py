@@ -9,10 +9,10 @@ from string import Template
 from typing import Any
 
 from singa_like.device.sites import here
-from singa_like.insight.rehearsal import tensors_in
 from singa_like.insight.report import report
 from singa_like.insight.step import Step
 from singa_like.layer import Layer
+from singa_like.tensor.nested import tensors_in
 
 _SCRIPTS = ("elements.js", "step.js", "charts.js", "kernels.js", "graphs.js", "main.js")
 

@@ -9,10 +9,11 @@ from singa_like.device.recording import Pending, Value
 from singa_like.device.scope import current
 from singa_like.device.signature import Signature
 from singa_like.insight.flops import product_flops
-from singa_like.insight.rehearsal import Rehearsal, tensors_in
+from singa_like.insight.rehearsal import Rehearsal
 from singa_like.ir.types import Shape
 from singa_like.layer import Layer
 from singa_like.tensor import Tensor
+from singa_like.tensor.nested import tensors_in
 from singa_like.tensor.tensor import live_parameters
 
 

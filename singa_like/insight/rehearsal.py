@@ -11,8 +11,8 @@ from singa_like.device.scope import scoped
 from singa_like.device.watching import Watcher, watching
 from singa_like.insight.snapshot import Snapshot
 from singa_like.layer import Layer
-from singa_like.tensor import Tensor
 from singa_like.tensor.history import keeping_origins
+from singa_like.tensor.nested import tensors_in
 
 
 class Rehearsal(Watcher):
@@ -75,13 +75,6 @@ class _Calls(list[Layer]):
     def pop(self, index: Any = -1) -> Layer:
         self._rehearsal.leaving(self[index])
         return super().pop(index)
-
-
-def tensors_in(value: Any) -> list[Tensor]:
-    if isinstance(value, list | tuple | dict):
-        items = value.values() if isinstance(value, dict) else value
-        return [tensor for item in items for tensor in tensors_in(item)]
-    return [value] if isinstance(value, Tensor) else []
 
 
 def _devices(inputs: Any) -> set[Device]:

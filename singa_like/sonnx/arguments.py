@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from onnx import TypeProto, ValueInfoProto
 
-from singa_like.ir.types import as_dtype
+from singa_like.ir.types import as_dtype, unmasked
 from singa_like.sonnx.values import dtype_of
 from singa_like.tensor import Tensor
+
+_ARRAYS = (Tensor, np.ndarray)
 
 
 class Inputs:
@@ -21,8 +23,11 @@ class Inputs:
 
     def checked(self, given: Any, *, any_batch: bool = False) -> dict[str, Any]:
         """From a list or dict, or one value. `any_batch` frees a first axis that is fixed at 1."""
-        if isinstance(given, Tensor | np.ndarray):
+        if isinstance(given, _ARRAYS):
             given = [given]
+        if type(given) is list and len(given) == len(self.required):
+            pairs = zip(self.required, given, strict=True)
+            return {name: self._declared[name].checked(x, any_batch) for name, x in pairs}
         if not isinstance(given, Mapping):
             names = self.required if len(given) <= len(self.required) else list(self._declared)
             if len(given) != len(names):
@@ -53,15 +58,18 @@ class _Declared:
         ]
         # Some exporters write an unknown extent as -1.
         self._shape = ["?" if n == -1 else n for n in extents] if tensor.HasField("shape") else None
+        self._passed: object = None
 
     def checked(self, value: Any, any_batch: bool = False) -> Any:
+        if type(value) in _ARRAYS and (value.shape, value.dtype, any_batch) == self._passed:
+            return value
         if value is None and self._is_optional:
             return None
         if self._item is not None:
             return [*map(self._item.checked, value)]
-        if isinstance(value, np.generic):
-            value = np.asarray(value)
-        if not isinstance(value, Tensor | np.ndarray):
+        if type(value) is not np.ndarray and isinstance(value, np.generic | np.ndarray):
+            value = unmasked(value)
+        if not isinstance(value, _ARRAYS):
             kind = type(value).__name__
             raise TypeError(f"the input {self._name!r} must be an array or a Tensor, not a {kind}")
         if self._dtype is not None and value.dtype != self._dtype:
@@ -77,4 +85,5 @@ class _Declared:
             raise ValueError(
                 f"the input {self._name!r} must have shape ({shape}), not {value.shape}"
             )
+        self._passed = value.shape, value.dtype, any_batch
         return value

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,14 @@ from onnx import TypeProto, helper
 
 from singa_like.device import Device
 from singa_like.device.device import cpu
-from singa_like.device.scope import scoped
+from singa_like.device.scope import current, scoped
 from singa_like.sonnx.program import Program, Step
 from singa_like.sonnx.registry import Translator
 from singa_like.sonnx.values import ModelError, Value, as_known, as_tensor, is_known
+from singa_like.tensor import Tensor
 
+# With less data than this, NumPy is done before a compile could pay for itself.
+_FEWEST_BYTES_TO_BUFFER = 1 << 16
 _ERRORS_OF_A_NODE = (IndexError, NotImplementedError, TypeError, ValueError)
 _SIGNS_OF_BAD_OPERANDS = (ArithmeticError, AttributeError, KeyError)
 
@@ -45,6 +49,13 @@ def steps_for(steps: Sequence[Step], outputs: Sequence[str]) -> list[tuple[Step,
             found.append((step, [n for n in (*step.reads, *step.outputs) if n and n not in needed]))
             needed.update(step.reads)
     return found[::-1]
+
+
+def inferring(values: Iterable[Value]) -> AbstractContextManager[Any]:
+    """The mode in which to interpret steps on `values`."""
+    nbytes = sum(x.memsize() for x in values if isinstance(x, Tensor))
+    buffering = current.scope.buffering or nbytes > _FEWEST_BYTES_TO_BUFFER
+    return scoped(buffering=buffering, training=False, gradients=False)
 
 
 def run_step(step: Step, values: MutableMapping[str, Value], device: Device) -> None:

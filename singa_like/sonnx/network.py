@@ -18,12 +18,14 @@ from singa_like.sonnx import operators  # noqa: F401
 from singa_like.sonnx.arguments import Inputs
 from singa_like.sonnx.interpreter import run_step, steps_for
 from singa_like.sonnx.program import Step, parse_model
-from singa_like.sonnx.values import Value, array_of, as_tensor, blaming_the_model
+from singa_like.sonnx.values import Value, array_of, as_result, blaming_the_model
 from singa_like.sonnx.weights import Role, roles
 from singa_like.tensor import Tensor
 
 # These give a constant a name of its own. Exporters make equal weights share one in this way.
 _SOURCES = ("Constant", "Identity")
+# A result of these can be as large as the product of their operands' sizes.
+_MULTIPLYING = ("Conv", "ConvTranspose", "Einsum", "Gather", "GatherND", "Gemm")
 _MOST_FOLDED = 1 << 24
 
 
@@ -49,7 +51,7 @@ class Network:
         self._outline, self.program = outline, parse_model(outline)
         self.inputs = Inputs(outline.graph.input, self.program.constants)
         self._folded: set[Step] = set()
-        self._own_steps = functools.lru_cache(16)(self._own_steps)  # type: ignore[method-assign]
+        self.steps = functools.lru_cache(16)(self.steps)  # type: ignore[method-assign]
 
     @blaming_the_model()
     def take_weights(self, device: Device) -> dict[str, Tensor]:
@@ -69,6 +71,8 @@ class Network:
 
     def outputs(self, last_layers: int | None, aux_output: Sequence[str]) -> tuple[str, ...]:
         """The outputs of the graph, or of the last of `nodes[:last_layers]`; then the others."""
+        if last_layers is None and not aux_output:
+            return self.program.outputs
         steps = self.program.steps[:last_layers]
         if last_layers is not None and not steps:
             raise ValueError(f"last_layers={last_layers} leaves none of the model's nodes")
@@ -76,20 +80,28 @@ class Network:
         return (*own, *([aux_output] if isinstance(aux_output, str) else aux_output))
 
     def run(
-        self, given: Mapping[str, Value], outputs: tuple[str, ...], device: Device
+        self,
+        given: Mapping[str, Value],
+        outputs: tuple[str, ...],
+        device: Device,
+        run: Callable[[Step, dict[str, Value], Device], None] = run_step,
     ) -> list[Any]:
         """`given` has the inputs and the weights. The results are Tensors, or lists of them."""
         values: dict[str, Value] = {**self.constants, **given}
-        for step, finished in self._own_steps(outputs):
-            run_step(step, values, device)
+        for step, finished in self.steps(outputs):
+            run(step, values, device)
             for name in finished:
                 values.pop(name, None)
-        if unknown := [name for name in outputs if name not in values]:
-            raise ValueError(f"the model has no value named {unknown[0]!r}")
-        return [_own(as_tensor(values[name], device)) for name in outputs]
+        return [as_result(values[name], device) for name in outputs]
 
-    def _own_steps(self, outputs: tuple[str, ...]) -> list[tuple[Step, list[str]]]:
-        return steps_for([step for step in self.program.steps if step not in self._folded], outputs)
+    def steps(self, outputs: tuple[str, ...]) -> list[tuple[Step, list[str]]]:
+        """Those that are left to run, each with the values that nothing reads after it."""
+        program = self.program
+        made = (name for step in program.steps for name in step.outputs if name)
+        names = {*program.inputs, *program.constants, *made}
+        if unknown := [name for name in outputs if name not in names]:
+            raise ValueError(f"the model has no value named {unknown[0]!r}")
+        return steps_for([step for step in program.steps if step not in self._folded], outputs)
 
     def _fold(self, is_wanted: Callable[[Step], bool]) -> None:
         """Not from an initializer that is also an input, since a caller may replace that."""
@@ -102,9 +114,12 @@ class Network:
     def _may_be_huge(self, step: Step) -> bool:
         """A few bytes can ask for any size. That waits for a run, so that loading stays cheap."""
         assert step.translator is not None
-        if _may_grow_huge(
-            [x.shape for x in map(self.constants.get, step.inputs) if isinstance(x, np.ndarray)]
-        ):
+        shapes = [
+            x.shape for x in map(self.constants.get, step.inputs) if isinstance(x, np.ndarray)
+        ]
+        if _may_grow_huge(shapes):
+            return True
+        if step.op_type in _MULTIPLYING and math.prod(map(math.prod, shapes)) > _MOST_FOLDED:
             return True
         static = [
             name for n, name in enumerate(step.inputs) if name and n in step.translator.static
@@ -132,13 +147,6 @@ def _outline(model: ModelProto) -> ModelProto:
     empty = [TensorProto(name=t.name, data_type=t.data_type, dims=[0]) for t in graph.initializer]
     outline = GraphProto(initializer=empty, **{part: getattr(graph, part) for part in parts})
     return ModelProto(graph=outline, opset_import=model.opset_import, functions=model.functions)
-
-
-def _own(result: Any) -> Any:
-    """An output may be an input, a weight or another output, and must not be the same Tensor."""
-    if isinstance(result, list):
-        return [*map(_own, result)]
-    return None if result is None else result.clone()
 
 
 def _is_pure(step: Step) -> bool:

@@ -18,7 +18,8 @@ from singa_like.tensor import Tensor, from_numpy
 Value: TypeAlias = "Tensor | Array | list[Any] | None"
 """An array is known before the model runs. A list is a sequence, and None an empty optional."""
 
-_ANY_TENSOR = Tensor()
+wrapped = Tensor()._wrap
+"""Makes a Tensor of a value, its type and its device."""
 
 
 class ModelError(ValueError):
@@ -69,7 +70,7 @@ def as_tensor(value: Any, device: Device) -> Any:
         return [as_tensor(item, device) for item in value]
     if isinstance(value, np.ndarray):
         stored = value if device.is_host else device.array(value, value.shape, value.dtype)
-        return _ANY_TENSOR._wrap(stored, TensorType(value.shape, as_dtype(value.dtype)), device)
+        return wrapped(stored, TensorType(value.shape, as_dtype(value.dtype)), device)
     if value is None or value.device is device:
         return value
     if value.requires_grad:
@@ -84,6 +85,13 @@ def as_own(value: Any, device: Device) -> Any:
     if isinstance(value, list):
         return [as_own(item, device) for item in value]
     return from_numpy(value, device) if isinstance(value, np.ndarray) else as_tensor(value, device)
+
+
+def as_result(value: Any, device: Device) -> Any:
+    """An output may be an input, a weight or another output, and must not be the same Tensor."""
+    if isinstance(value, list):
+        return [as_result(item, device) for item in value]
+    return None if value is None else as_tensor(value, device).clone()
 
 
 def as_known(value: Any) -> Any:

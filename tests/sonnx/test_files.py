@@ -191,6 +191,15 @@ def test_constants_that_broadcast_to_a_huge_one_wait_for_a_run():
         prepared.run([])
 
 
+@pytest.mark.parametrize("node", ["Gather(a, i)", 'Einsum<equation="ij,k->jk">(a, b)'])
+def test_constants_that_multiply_to_a_huge_one_wait_for_a_run(node):
+    row = np.zeros(1 << 21, np.float32)
+    given = {"a": row[None], "b": row, "i": row.astype(np.int32)}
+    prepared = sonnx.prepare(model_of(f"m () => (float y) {{ y = {node} }}", **given))
+    with pytest.raises(MemoryError):
+        prepared.run([])
+
+
 def test_a_model_whose_data_is_not_loaded_is_not_saved(tmp_path):
     with_external_data(tmp_path / "model.onnx", "weights.bin")
     model = onnx.load(tmp_path / "model.onnx", load_external_data=False)

@@ -7,7 +7,7 @@ import pytest
 from onnx import numpy_helper, parser
 
 from singa_like import autograd, device, sonnx, tensor
-from singa_like.sonnx import inference
+from singa_like.sonnx import pieces
 from tests.support import assert_close, assert_same, normal
 
 
@@ -31,14 +31,14 @@ def dense(width=4):
 @pytest.fixture
 def rewritten(monkeypatch):
     """The names of the ops in each graph that is compiled for inference."""
-    found, rewrite = [], inference.for_inference
+    found, rewrite = [], pieces.for_inference
 
     def noting(*arguments):
         traced = rewrite(*arguments)
         found.extend(node.op.name for node in traced.graph.nodes)
         return traced
 
-    monkeypatch.setattr(inference, "for_inference", noting)
+    monkeypatch.setattr(pieces, "for_inference", noting)
     return found
 
 

@@ -6,7 +6,7 @@ import copy
 import inspect
 import itertools
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any
 
@@ -22,9 +22,10 @@ from singa_like.ops.movement import identity
 from singa_like.sonnx.exporting.draft import ExportError
 from singa_like.sonnx.exporting.protos import Names
 from singa_like.sonnx.exporting.table import Computation
-from singa_like.sonnx.inference import traced_input
+from singa_like.sonnx.tracing import traced_input
 from singa_like.tensor import Tensor, from_numpy
 from singa_like.tensor.base import apply
+from singa_like.tensor.nested import tensors_in
 
 _MOST_OPERATIONS = 1 << 20
 # These note which layers call which, and stay true after a trace.
@@ -160,7 +161,7 @@ def _is_own(frame: FrameType) -> bool:
 
 
 def _has_value(name: str, attributes: dict[str, Any]) -> bool:
-    return name in attributes and not any(map(_is_lost, _tensors_in(attributes[name])))
+    return name in attributes and not any(map(_is_lost, tensors_in(attributes[name])))
 
 
 def _refilled(value: Any, contents: Any) -> Any:
@@ -173,14 +174,6 @@ def _refilled(value: Any, contents: Any) -> Any:
 def _is_lost(tensor: Tensor) -> bool:
     """Whether it was only traced, and so has no value."""
     return isinstance(tensor._value, Pending) and tensor._value.array is None
-
-
-def _tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _tensors_in(item)
 
 
 def _mapped(value: Any, name: str, replace: Callable[[str, Any], Any]) -> Any:
