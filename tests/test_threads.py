@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from singa_like import autograd, device, opt, tensor
+from singa_like.backends.cpu.limits import memory_bytes
 from singa_like.backends.cpu.threads import default_thread_count
 from singa_like.device.device import _random_lock
 from singa_like.device.scope import current
@@ -38,6 +39,13 @@ print(float(model(*batch(50_000))), float(model(*batch(7))), flush=True)
 """
 
 
+def write_cgroups(root, groups, files):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in {"proc/self/cgroup": groups, **files}.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+
+
 def in_another_thread(function):
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(function).result()
@@ -58,11 +66,22 @@ def in_another_thread(function):
 def test_cgroup_quotas_limit_the_threads(tmp_path, monkeypatch, groups, files, expected):
     monkeypatch.delenv("SINGA_LIKE_NUM_THREADS", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
-    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    for name, text in {"proc/self/cgroup": groups, **files}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
+    write_cgroups(tmp_path, groups, files)
     assert default_thread_count(tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("groups", "files"),
+    [
+        ("0::/a/b", {"a/memory.max": "4096", "a/b/memory.max": "max"}),
+        ("5:memory:/", {"memory/memory.limit_in_bytes": "4096"}),
+    ],
+)
+@pytest.mark.one_device
+def test_cgroups_limit_the_memory(tmp_path, groups, files):
+    assert memory_bytes(tmp_path) > 4096
+    write_cgroups(tmp_path, groups, files)
+    assert memory_bytes(tmp_path) == 4096
 
 
 @pytest.mark.parametrize("count", [0, -1, 1.5, 10**6])

@@ -1,11 +1,11 @@
 """How many threads kernels run on."""
 
-import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from singa_like.backends.cpu._native import MOST_THREADS
+from singa_like.backends.cpu.limits import core_quotas
 
 
 def checked_thread_count(count: int) -> int:
@@ -31,24 +31,5 @@ def default_thread_count(root: Path = Path("/"), neighbours: Sequence[set[int]] 
         return checked_thread_count(int(chosen))
     cores = allowed_cores()
     rivals = sum(not cores.isdisjoint(theirs) for theirs in neighbours)
-    quotas = [quota // (1 + len(neighbours)) for quota in _quotas(root)]
+    quotas = [quota // (1 + len(neighbours)) for quota in core_quotas(root)]
     return max(min(len(cores) // (1 + rivals), MOST_THREADS, *quotas), 1)
-
-
-def _quotas(root: Path) -> Iterator[int]:
-    """The CPU limits, in cores, of this process's cgroups and their ancestors."""
-    for line in _words(root / "proc/self/cgroup"):
-        controllers, _, path = line.partition(":")[2].partition(":")
-        mount = root / "sys/fs/cgroup" / controllers
-        for group in (Path(path.lstrip("/")), *Path(path.lstrip("/")).parents):
-            files = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
-            limit = [word for name in files for word in _words(mount / group / name)]
-            if len(limit) == 2 and limit[0].isdecimal():
-                yield math.ceil(int(limit[0]) / int(limit[1]))
-
-
-def _words(path: Path) -> list[str]:
-    try:
-        return path.read_text().split()
-    except OSError:
-        return []

@@ -1,13 +1,13 @@
 """Arrays that cannot be read in parts, and so are unpacked into memory."""
 
 import math
-import os
 from collections.abc import Callable
 
+from singa_like.backends.cpu.limits import memory_bytes
 from singa_like.data.columns import Columns, InMemory
 from singa_like.ir.types import Array, DType, Shape
 
-UNPACKED_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+UNPACKED_BYTES = memory_bytes() // 2
 """The most that one data set's compressed arrays may take."""
 
 
@@ -38,7 +38,7 @@ def unpacked(dataset: Columns) -> Columns:
     if total > UNPACKED_BYTES:
         raise MemoryError(
             f"{' and '.join(column.origin for column in packed)} would unpack to {total:,} bytes, "
-            "over half of this machine's memory. An uncompressed file is read only as needed"
+            "over half of the memory available. An uncompressed file is read only as needed"
         )
     for column in packed:
         column.unpack()
