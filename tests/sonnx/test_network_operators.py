@@ -264,6 +264,13 @@ def test_fourier_transforms_agree_with_numpy(length):
     np.testing.assert_allclose(back[:, :150], x[:, :length], atol=1e-10)
 
 
+@pytest.mark.parametrize("length", [20, 400, 1024])
+def test_the_first_and_last_frequencies_of_a_real_signal_are_real(length):
+    x = Draw(0).floats(2, length, 1)
+    (spectrum,) = ours(*model_of("DFT", 20, [x], onesided=1))
+    assert not spectrum[:, [0, -1], 1].any()
+
+
 @pytest.mark.parametrize(
     ("name", "size"),
     {"q4_0": 18, "q4_1": 20, "q5_0": 22, "q5_1": 24, "q8_0": 34, "iq4_nl": 18, "mxfp4": 17}.items(),

@@ -93,8 +93,12 @@ def _transformed(signal: Tensor, sign: int) -> Tensor:
 
 @functools.lru_cache(maxsize=16)
 def _roots(rows: int, columns: int, count: int, sign: int) -> tuple[Array, Array]:
-    angles = np.outer(np.arange(rows), np.arange(columns)) % count * (sign * math.tau / count)
-    return np.cos(angles), np.sin(angles)
+    steps = np.outer(np.arange(rows), np.arange(columns)) % count
+    angles = steps * (sign * math.tau / count)
+    cos, sin = np.cos(angles), np.sin(angles)
+    # Or else noise would give a real frequency an imaginary part, and so its phase a random sign.
+    is_on_an_axis = 4 * steps % count == 0
+    return np.where(is_on_an_axis, cos.round(), cos), np.where(is_on_an_axis, sin.round(), sin)
 
 
 @functools.lru_cache(maxsize=16)
