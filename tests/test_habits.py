@@ -1,8 +1,9 @@
 """What a habit from PyTorch or NumPy gets wrong here is answered with what to write."""
 
+import numpy as np
 import pytest
 
-from singa_like import autograd, layer, opt, tensor
+from singa_like import autograd, data, layer, opt, sonnx, tensor
 from tests.support import parameter
 
 pytestmark = pytest.mark.one_device
@@ -55,3 +56,19 @@ def test_backward_and_then_step_warns():
     with pytest.warns(UserWarning, match=r"call optimizer\(loss\)"):
         opt.SGD().step()
     w.grad = None
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        tensor.from_numpy,
+        lambda a: tensor.ones((2,)) + a,
+        lambda a: tensor.ones((2,))[a],
+        lambda a: list(data.Loader((a, a), 2)),
+        lambda a: sonnx.prepare(sonnx.export(lambda x: x + 1, [np.arange(2)])).run([a]),
+    ],
+)
+def test_what_a_masked_array_hides_is_never_used(use):
+    use(np.ma.array([0, 1], mask=False))
+    with pytest.raises(ValueError, match="masked elements"):
+        use(np.ma.array([0, 1], mask=[False, True]))

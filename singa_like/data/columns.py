@@ -3,10 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
-import numpy as np
-
 from singa_like.data.dataset import Dataset, Fields
-from singa_like.ir.types import Array, DType, Shape, kind_of
+from singa_like.ir.types import Array, DType, Shape, kind_of, unmasked
 
 V = TypeVar("V")
 
@@ -27,7 +25,7 @@ class InMemory:
     is_slow = False
 
     def __init__(self, values: Any, origin: str = "") -> None:
-        self._array = array = np.asarray(values)
+        self._array = array = unmasked(values)
         self.shape, self.dtype, self.origin = array.shape, array.dtype, origin
         self._is_plain = array.flags.c_contiguous and array.flags.aligned
 

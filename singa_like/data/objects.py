@@ -9,7 +9,7 @@ import numpy as np
 from singa_like.data.columns import Column, InMemory, columns_of, default_names, require_numbers
 from singa_like.data.dataset import Dataset, Fields
 from singa_like.data.ragged import apart, common_dtype, put
-from singa_like.ir.types import Array, Shape
+from singa_like.ir.types import Array, Shape, unmasked
 
 
 def from_arrays(*arrays: Any, **named: Any) -> Dataset:
@@ -41,6 +41,8 @@ def as_dataset(source: Any) -> Dataset:
 
 
 def _column(values: Any) -> Column:
+    if isinstance(values, np.ndarray):
+        return InMemory(values)
     try:
         return InMemory(values)
     except ValueError:  # NumPy refuses rows of unequal shapes.
@@ -84,7 +86,7 @@ class _Samples(Dataset):
             spot = slice(place, place + 1)
             try:
                 for name, given in zip(self.fields, self._values(index), strict=True):
-                    value = np.asarray(given)
+                    value = unmasked(given)
                     require_numbers(name, value.dtype)
                     batch[name] = put(batch.get(name), len(indices), spot, value[None])
             except Exception as error:

@@ -108,6 +108,16 @@ def as_dtype(name: Any) -> DType:
     return dtype
 
 
+def unmasked(data: Any) -> Array:
+    """`np.asarray`, except that it never uncovers what a masked array hides."""
+    array = np.asanyarray(data)
+    if type(array) is not np.ndarray and np.ma.is_masked(array):
+        raise ValueError(
+            "the array has masked elements; give them a value with its `filled` method"
+        )
+    return np.asarray(array)
+
+
 def as_integers(values: SupportsIndex | Iterable[SupportsIndex]) -> tuple[int, ...]:
     """One integer or several, as a tuple of Python ints."""
     try:

@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from singa_like.ir.types import INT64, Shape, as_integers, broadcast_shapes
+from singa_like.ir.types import INT64, Shape, as_integers, broadcast_shapes, unmasked
 from singa_like.ops import elementwise, movement
 from singa_like.ops.indexing import set_rows, take
 from singa_like.tensor.axes import checked_axis, reshaped
@@ -199,7 +199,7 @@ def _parsed(item: Any) -> Any:
         return item._read() if item.dtype.kind == "b" else item
     if hasattr(item, "__index__") and not isinstance(item, bool | np.bool_ | np.ndarray):
         return operator.index(item)
-    array = np.asarray(item)
+    array = unmasked(item)
     if array.dtype.kind in "biu":
         return array
     if array.size == 0 and isinstance(item, Sequence):

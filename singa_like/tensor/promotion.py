@@ -22,6 +22,7 @@ from singa_like.ir.types import (
     as_dtype,
     kind_of,
     promote,
+    unmasked,
 )
 from singa_like.ops import elementwise
 from singa_like.tensor.base import T, TensorBase, apply
@@ -31,7 +32,7 @@ _SMALL_POWERS = {2: elementwise.square, 0.5: elementwise.sqrt}
 
 def as_array(data: Any) -> Array:
     """`data`, which may be a Tensor or nested lists, as an array that is not to be written to."""
-    array = data._read() if isinstance(data, TensorBase) else np.asarray(data)
+    array = data._read() if isinstance(data, TensorBase) else unmasked(data)
     if kind_of(array.dtype) not in "biuf":
         raise TypeError(f"a Tensor holds real numbers or bools, not {array.dtype} data")
     return array
