@@ -7,7 +7,7 @@ is ever stored. With one channel to a group there is no matrix, and it is a sum 
 
 import math
 
-from singa_like.ir.graph import Node
+from singa_like.ir.graph import Node, Op
 from singa_like.ir.types import Shape, TensorType
 from singa_like.ops.base import (
     Gradients,
@@ -40,9 +40,7 @@ class Conv(Product):
     def expand(self, x: Node, w: Node, *, window: Window, groups: int) -> Node:
         if _is_depthwise(w.shape, groups):
             return over_taps(sum_, _patches(x, window) * _per_channel(w))
-        y = contract(patches_by_group(x, window, groups), filters_by_group(w, groups), batch=1)
-        # Channels-last, as for one group, and not with each group's pixels together.
-        return _from_groups(move_axis(row_major(move_axis(y, 0, -2)), -2, 0) if groups > 1 else y)
+        return conv_by_products(x, w, window, groups, contract)
 
     def gradient(
         self, dy: Node, y: Node, x: Node, w: Node, *, window: Window, groups: int
@@ -153,6 +151,13 @@ def _with_bias(y: Node, bias: Node) -> Node:
 conv = Conv("conv")
 conv_input_gradient = ConvInputGradient("conv_input_gradient")
 conv_filter_gradient = ConvFilterGradient("conv_filter_gradient")
+
+
+def conv_by_products(x: Node, w: Node, window: Window, groups: int, product: Op) -> Node:
+    """`product` takes its operands as `contract` does."""
+    y = product(patches_by_group(x, window, groups), filters_by_group(w, groups), batch=1)
+    # Channels-last, as for one group, and not with each group's pixels together.
+    return _from_groups(move_axis(row_major(move_axis(y, 0, -2)), -2, 0) if groups > 1 else y)
 
 
 def filter_order(rank: int) -> Shape:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from singa_like.ir.graph import Node
+from singa_like.ir.graph import Node, Op
 from singa_like.ir.types import Array, Shape, TensorType, broadcast_shapes
 from singa_like.ops.base import (
     Gradients,
@@ -95,13 +95,7 @@ class MatMul(Product):
         return np.matmul(a, b)
 
     def expand(self, a: Node, b: Node) -> Node:
-        shape = self.infer(a.type, b.type).shape
-        if b.ndim <= 2:
-            matrix = b if b.ndim == 2 else reshape(b, shape=(*b.shape, 1))
-            return reshape(contract(a, matrix, batch=0), shape=shape)
-        batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
-        a, b = (broadcast(x, shape=(*batch, *x.shape[-2:])) for x in (a, b))
-        return contract(a, b, batch=len(batch))
+        return matmul_by_products(a, b, contract)
 
 
 contract = Contract("contract")
@@ -112,6 +106,17 @@ matmul = MatMul("matmul")
 def linear(x: Node, weight: Node, bias: Node) -> Node:
     require_shape("the bias", bias, weight.shape[1:])
     return matmul(x, weight) + bias
+
+
+def matmul_by_products(a: Node, b: Node, product: Op) -> Node:
+    """`product` takes its operands as `contract` does."""
+    shape = matmul.infer(a.type, b.type).shape
+    if b.ndim <= 2:
+        matrix = b if b.ndim == 2 else reshape(b, shape=(*b.shape, 1))
+        return reshape(product(a, matrix, batch=0), shape=shape)
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a, b = (broadcast(x, shape=(*batch, *x.shape[-2:])) for x in (a, b))
+    return product(a, b, batch=len(batch))
 
 
 def split_axes(a: Shape, b: Shape, batch: int) -> tuple[Shape, Shape, Shape]:

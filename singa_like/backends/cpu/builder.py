@@ -258,6 +258,17 @@ class Builder:
             return self.intrinsic("fma", a, b, c)
         return self.binary("fadd", self.binary("fmul", a, b), c)
 
+    def multiply_add_pairs(self, a: Value, b: Value, c: Value) -> Value:
+        """Adds to `c` the products of both halves of each lane, as x86 does in one instruction."""
+        lanes = 2 * c.lanes
+        first, second = (
+            self.convert("sext", self.pure(f"bitcast {x} to <{lanes} x i16>", "i16", lanes), "i32")
+            for x in self.alike(a, b)
+        )
+        products = self.binary("mul", first, second)
+        low, high = (self.shuffle(products, products, range(n, lanes, 2)) for n in (0, 1))
+        return self.binary("add", self.binary("add", low, high), c)
+
     def least(self, first: Integer, second: Integer) -> Integer:
         if isinstance(first, int) and isinstance(second, int):
             return min(first, second)

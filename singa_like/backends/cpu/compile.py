@@ -15,6 +15,7 @@ from singa_like.backends.cpu.grouping import Context, Kernel, group
 from singa_like.backends.cpu.jit import Jit
 from singa_like.backends.cpu.linking import Loop, PlanStep, link
 from singa_like.backends.cpu.loop_schedule import schedule_nest
+from singa_like.backends.cpu.pairs import by_pairs, pair_contract
 from singa_like.backends.cpu.plan import Plan
 from singa_like.backends.cpu.running_sum import RunningSum, lower_running_sum, schedule_running_sum
 from singa_like.backends.cpu.schedule import Scheduled
@@ -47,6 +48,7 @@ from singa_like.ops.scan import scan
 
 _RULES: dict[Op, Callable[[Target, Lowering, Node], Placement]] = {
     contract: lower_contraction,
+    pair_contract: lower_contraction,
     cumsum: lower_running_sum,
     conv: lower_convolution,
     patch_gradients: lower_convolution,
@@ -119,6 +121,7 @@ class Compiler:
         parts = (
             quicker_input_gradient(node, self.target)
             or attention_by_runs(node, self.target)
+            or by_pairs(node)
             or decompose(node)
         )
         if parts is None and node.op is contract and not suits_matrix_kernel(node):

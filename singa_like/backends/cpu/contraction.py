@@ -95,7 +95,8 @@ def lower_contraction(target: Target, lowering: Lowering, node: Node) -> Placeme
 def _without_transposing(target: Target, lowering: Lowering, node: Node) -> Placement | None:
     """A way to spare a large right operand whose columns are not adjacent from being packed."""
     a, b = node.args
-    if b.ndim != 2 or "triangle" in node.attrs or b.size <= 2 * (a.size + node.size):
+    is_plain = node.op is contract and "triangle" not in node.attrs
+    if b.ndim != 2 or not is_plain or b.size <= 2 * (a.size + node.size):
         return None
     if 2 * a.size // a.shape[-1] <= target.lanes(node.dtype):
         dots = contract.elementwise(row_major(a), b, batch=0)

@@ -52,6 +52,7 @@ class GemmCode(NamedTuple):
     """
 
     dtype: DType
+    """If it is int32, each element of an operand is a pair of int16 factors."""
     buffer_count: int
     origins: tuple[Origin, ...]
     tile_rows: int
@@ -382,6 +383,7 @@ class _Emitter:
     ) -> list[list[Variable]]:
         b = self.b
         zero = b.constant(0, self.element, self.lanes)
+        multiply_add = b.multiply_add if self.code.dtype.kind == "f" else b.multiply_add_pairs
         totals = [[Variable(b, zero) for _ in masks] for _ in rows]
         pointers = [b.opaque(self.at(left.pointer, row)) for row in rows]
         with self.depth_steps(*turns) as step:
@@ -396,7 +398,7 @@ class _Emitter:
             for pointer, line in zip(pointers, totals, strict=True):
                 factor = b.load(self.at(pointer, step.offset(left)), self.element, changes=True)
                 for vector, total in zip(vectors, line, strict=True):
-                    total.set(b.multiply_add(factor, vector, total.get()))
+                    total.set(multiply_add(factor, vector, total.get()))
         self.prefetcher.turn_to_next_range()
         return totals
 
@@ -407,7 +409,7 @@ class _Emitter:
         with b.when(b.binary("xor", fresh, 1)):
             for row, line in zip(rows, totals, strict=True):
                 for before, total in zip(self.vectors(row, masks), line, strict=True):
-                    total.set(b.binary("fadd", total.get(), before))
+                    total.set(scalar.apply(b, "add", self.code.dtype, total.get(), before))
         for row, line in zip(rows, totals, strict=True):
             for n, (total, mask) in enumerate(zip(line, masks, strict=True)):
                 b.store(total.get(), self.at(row, n * self.lanes), mask)

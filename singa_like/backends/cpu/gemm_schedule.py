@@ -51,9 +51,11 @@ def choose_tile(rows: int, columns: int, dtype: DType, target: Target, panels: i
     lanes = target.lanes(dtype)
 
     needed = ceil_div(columns, lanes)
+    # Besides the tile and the right operand's row: a factor, and a product that is not fused.
+    spare = 1 if dtype.kind == "f" else 2
 
     def tile(vectors: int) -> Tile:
-        tallest = min((target.registers - vectors - 1) // vectors, _MOST_TILE_ROWS)
+        tallest = min((target.registers - vectors - spare) // vectors, _MOST_TILE_ROWS)
         left_over = needed % vectors
         # A second width of tile doubles the code, which a small saving does not pay for.
         is_worth_it = 20 * (vectors - left_over) >= needed or not target.has_mask_registers

@@ -88,9 +88,7 @@ def cast(b: Builder, x: Value, source: DType, target: DType) -> Value:
         return b.compare("fcmp une" if source.kind == "f" else "icmp ne", x, 0)
     grows = target.itemsize > source.itemsize or source.kind == "b"
     if source.kind == "f" and target.kind != "f":
-        result = Value(b, "", element, x.lanes)
-        name = f"llvm.fpto{'s' if target.kind == 'i' else 'u'}i.sat.{result.suffix}.{x.suffix}"
-        return b.pure(b.call(name, result.type, x), element, x.lanes)
+        return _saturated(b, x, target)
     if source.kind == "f":
         opcode = "fpext" if grows else "fptrunc"
     elif target.kind == "f":
@@ -98,6 +96,18 @@ def cast(b: Builder, x: Value, source: DType, target: DType) -> Value:
     else:
         opcode = ("sext" if source.kind == "i" else "zext") if grows else "trunc"
     return b.convert(opcode, x, element)
+
+
+def _saturated(b: Builder, x: Value, target: DType) -> Value:
+    """NaN gives 0. LLVM's own intrinsic for this converts one lane at a time."""
+    limits, element = np.iinfo(target), element_of(target)
+    opcode = "fptoui" if target.kind == "u" and target.itemsize >= 4 else "fptosi"
+    raised = b.select(b.compare("fcmp ogt", x, limits.min), x, limits.min)
+    whole = b.convert(opcode, raised, element if target.itemsize >= 4 else "i32")
+    whole = b.select(b.compare("fcmp oge", x, limits.max + 1), limits.max, whole)
+    if limits.min:
+        whole = b.select(b.compare("fcmp uno", x, x), 0, whole)
+    return b.convert("trunc", whole, element)
 
 
 def _cast_brain_float(b: Builder, x: Value, source: DType, target: DType) -> Value:

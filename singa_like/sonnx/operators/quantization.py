@@ -5,16 +5,18 @@ from typing import Any
 import numpy as np
 
 from singa_like import autograd
-from singa_like.ir.types import FLOAT32, FLOAT64, INT32, INT64, DType, as_dtype
+from singa_like.ir.types import FLOAT32, FLOAT64, INT32, DType, as_dtype
+from singa_like.ops.quantized import byte_conv, byte_matmul
 from singa_like.sonnx.operators.common import refuses_type
-from singa_like.sonnx.operators.convolution import along_channels, conv, with_bias
+from singa_like.sonnx.operators.convolution import along_channels, filter_window, with_bias
 from singa_like.sonnx.registry import operator
 from singa_like.sonnx.values import dtype_of
 from singa_like.tensor import Tensor
 from singa_like.tensor.axes import checked_axis
+from singa_like.tensor.base import apply
 from singa_like.tensor.promotion import cast, widened
 
-_UINT8 = as_dtype(np.uint8)
+_INT8, _UINT8, _INT16 = map(as_dtype, (np.int8, np.uint8, np.int16))
 
 
 def _refusal(output_dtype: int = 0, **_: Any) -> str | None:
@@ -68,15 +70,21 @@ def matmul_integer(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
     a_zero = None if a_zero is None else _per_row(a_zero)
-    return _whole(_centred(a, a_zero) @ _centred(b, b_zero))
+    return apply(byte_matmul, _factors(a, a_zero), _factors(b, b_zero))
 
 
 @operator("ConvInteger")
 def conv_integer(
-    x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **options: Any
+    x: Tensor,
+    w: Tensor,
+    x_zero: Tensor | None = None,
+    w_zero: Tensor | None = None,
+    group: int = 1,
+    **geometry: Any,
 ) -> Tensor:
     w_zero = None if w_zero is None else w_zero.reshape((-1, *[1] * (w.ndim() - 1)))
-    return _whole(conv(_centred(x, x_zero), _centred(w, w_zero), **options))
+    window = filter_window(x, w, **geometry)
+    return apply(byte_conv, _factors(x, x_zero), _factors(w, w_zero), window=window, groups=group)
 
 
 @operator("QLinearMatMul")
@@ -129,14 +137,15 @@ def _per_row(values: Tensor) -> Tensor:
     return values.reshape((-1, 1)) if values.ndim() == 1 else values
 
 
-def _centred(x: Tensor, zero: Tensor | None, dtype: DType = FLOAT64) -> Any:
-    """float64 holds every sum of products of bytes exactly, and has fast kernels."""
-    return cast(x, dtype) if zero is None else cast(x, dtype) - cast(zero, dtype)
+def _centred(x: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
+    wide = cast(x, dtype)
+    return wide if zero is None else autograd.sub(wide, cast(zero, dtype))
 
 
-def _whole(total: Tensor) -> Tensor:
-    # A transformed convolution may be a hair off. By way of int64, an overflow wraps.
-    return cast(cast(autograd.rounde(total), INT64), INT32)
+def _factors(x: Tensor, zero: Tensor | None) -> Tensor:
+    if x.dtype not in (_INT8, _UINT8) or (zero is not None and zero.dtype != x.dtype):
+        raise TypeError(f"needs int8 or uint8 operands with zero points to match, not {x.dtype}")
+    return _centred(x, zero, _INT16)
 
 
 def _saturated(steps: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
