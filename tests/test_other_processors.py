@@ -82,6 +82,17 @@ def test_every_cast_agrees_with_numpy(source, target, dev):
     np.testing.assert_array_equal(found, values.astype(target), strict=True)
 
 
+@pytest.mark.parametrize("source", ["float32", "float64"])
+@pytest.mark.parametrize("target", ["int8", "uint8", "int32", "uint32", "int64", "uint64"])
+def test_a_cast_to_integers_saturates(source, target, dev):
+    limits = np.iinfo(target)
+    edges = np.array([limits.min, limits.max + 1, 0, -1, -1e30, 1e30], source)
+    values = np.concatenate([edges, *(np.nextafter(edges, end) for end in (-np.inf, np.inf))])
+    expected = [min(max(int(x), limits.min), limits.max) for x in values]
+    found = tensor.from_numpy(np.append(values, [-np.inf, np.inf, np.nan]).astype(source))
+    assert found.as_type(target).numpy().tolist() == [*expected, limits.min, limits.max, 0]
+
+
 @pytest.mark.parametrize(
     ("unit", "dtype", "channels"),
     [
