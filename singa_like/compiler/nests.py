@@ -33,6 +33,8 @@ class NestBuilder:
         self._sources: dict[Node, None] = {}
 
     def read(self, node: Node, at: Coordinates, guard: int | None = None) -> int:
+        if guard is not None and not any(map(Index.is_promised, at)):
+            guard = None  # Such as a channel's bias, under the padding of an image.
         key = (node, at, guard)
         if key not in self._values:
             placement = self._staged.get(node) or self._lowering.placed.get(node)

@@ -100,6 +100,10 @@ class Index(NamedTuple):
         """This index, for use only where it is known to lie in `range(extent)`."""
         return self if self.low >= 0 and self.high < extent else Index.of(WITHIN, self, extent - 1)
 
+    def is_promised(self) -> bool:
+        """Whether its range holds only where some guard does."""
+        return any(atom.kind == WITHIN for atom in self.atoms())
+
     def loosened(self) -> Index:
         """The same sum, without what `within` promised of its outermost terms."""
         if all(atom.kind != WITHIN for atom, _ in self.terms):

@@ -11,6 +11,7 @@ from typing import TypeAlias
 from singa_like.backends.cpu.target import Target
 
 ENTRY_POINT = "stage"
+_ZEROS = "@zeros = private constant [512 x i8] zeroinitializer, align 64"
 _FLOAT_SUFFIXES = {"half": "f16", "float": "f32", "double": "f64"}
 
 
@@ -314,12 +315,15 @@ class Builder:
         if mask is None and address.lanes == 1:
             return write(f"load {type_name(element, lanes)}, {address}, align 1", element, lanes)
         if lanes == 1 and mask is not None:
-            zero = self.stack("i64")
-            self._allocations.append(f"store i64 0, {zero}")
-            return self.load(self.select(mask, address, zero), element, changes=changes)
+            return self.load(self.or_zeros(address, mask), element, changes=changes)
         zeros = self.constant(0, element, lanes)
         name, operands = self._masked("load", "gather", zeros, address, mask)
         return write(self.call(name, zeros.type, *operands, zeros), element, lanes)
+
+    def or_zeros(self, address: Value, condition: Value) -> Value:
+        """`address` if `condition` holds, or else that of enough zeros for any load."""
+        self._declarations[_ZEROS] = None
+        return self.select(condition, address, Value(self, "@zeros", "ptr"))
 
     def store(self, value: Value, address: Value, mask: Value | None = None) -> None:
         if mask is None and address.lanes == 1:

@@ -141,7 +141,12 @@ class Evaluator:
                     return self._read_apart(detail, index, dtype, point, stride)
             address, lanes = self.locate(detail, index, dtype, point)
             vector = point.vector in self.used[position]
-            mask = self.mask(args[0] if args else None, point, vector=vector)
+            guard = args[0] if args else None
+            is_uniform = guard is not None and point.vector not in self.used[guard]
+            if is_uniform and lanes > 1 and not b.target.has_mask_registers:
+                # A load whose lanes are all masked off can take forty cycles.
+                address, guard = b.or_zeros(address, self.value(args[0], point)), None
+            mask = self.mask(guard, point, vector=vector)
             if vector and max(lanes, address.lanes) == 1:  # Only the guard differs between lanes.
                 address = b.splat(address, point.lanes)
             return self.read(address, dtype, lanes, mask)
