@@ -168,7 +168,7 @@ class Module(Layer):
     def _begin_step(self) -> None:
         """Run what earlier steps left, so that steps neither pile up nor fail together."""
         for recording in list(current.scope.recordings.values()):
-            if recording.has_backward or (recording.has_checks and id(self) in recording.callers):
+            if recording.has_backward or (recording.check_count and id(self) in recording.callers):
                 recording.log_split("a Module begins another step")
                 recording.flush()
 

@@ -419,7 +419,7 @@ class InNumPy(autograd.Operator):
         (onnx_model([helper.make_node("NonZero", ["x"], ["y"])], "x", "y"), "in the NonZero node"),
         (
             onnx_model([helper.make_node("RandomNormalLike", ["x"], ["y"])], "x", "y"),
-            "random numbers, in RandomNormalLike",
+            "RandomNormalLike node 'y': it draws random numbers",
         ),
     ],
 )

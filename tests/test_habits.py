@@ -64,7 +64,10 @@ def test_backward_and_then_step_warns():
         tensor.from_numpy,
         lambda a: tensor.ones((2,)) + a,
         lambda a: tensor.ones((2,))[a],
+        lambda a: tensor.Tensor(data=[a, a]),
         lambda a: list(data.Loader((a, a), 2)),
+        lambda a: data.from_arrays([a, [1, 2, 3]]),
+        lambda a: list(data.Loader(np.ones(2), 2, transform=lambda *_: {"samples": a})),
         lambda a: sonnx.prepare(sonnx.export(lambda x: x + 1, [np.arange(2)])).run([a]),
     ],
 )

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from singa_like.data.ragged import put, stacked
-from singa_like.ir.types import Array
+from singa_like.ir.types import Array, unmasked
 
 Fields: TypeAlias = dict[str, Array]
 """Some samples: an array for each field, whose first axis runs over them."""
@@ -131,7 +131,7 @@ def call_on(function: Callable[..., Mapping[str, Any]], batch: Fields, *others: 
         raise TypeError(f"{who} must return a dict of arrays by field, not {made!r:.60}")
     result = {}
     for name, given in made.items():
-        values = np.asarray(given)
+        values = unmasked(given)
         if values.shape[:1] != (count,):
             raise ValueError(f"{who} gave {name} the shape {values.shape} for {count} samples")
         owner = id(_owner(values))

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from singa_like.ir.types import Array, DType, Shape, kind_of
+from singa_like.ir.types import Array, DType, Shape, kind_of, unmasked
 
 
 def apart(rows: Collection[Any]) -> Array:
     """A copy of each row, in an object array."""
-    return np.fromiter(map(np.array, rows), object, len(rows))
+    return np.fromiter((unmasked(row).copy() for row in rows), object, len(rows))
 
 
 def common_dtype(rows: Array) -> DType:

@@ -9,7 +9,8 @@ from onnx import ModelProto
 
 from singa_like.backends.base import Stored, element_strides
 from singa_like.device.device import cpu
-from singa_like.device.trace import Traced, UntraceableError
+from singa_like.device.scope import UntraceableError
+from singa_like.device.trace import Traced
 from singa_like.ir.types import Array, is_dense
 from singa_like.ops import random
 from singa_like.sonnx import ExportError
@@ -17,7 +18,7 @@ from singa_like.sonnx.exporting.tracing import Subject
 from singa_like.sonnx.files import as_model
 from singa_like.sonnx.network import Network
 from singa_like.sonnx.patterns import for_inference
-from singa_like.sonnx.tracing import trace_step, traced_input, tracing_inference
+from singa_like.sonnx.tracing import traced_input, tracing_inference
 from singa_like.tensor import Tensor
 
 
@@ -60,7 +61,7 @@ def _from_onnx(model: Any, example_inputs: Any) -> Captured:
     with tracing_inference(cpu) as trace:
         inputs = {name: traced_input(trace, _blank(x), cpu) for name, x in examples.items()}
         try:
-            results = network.run({**weights, **inputs}, outputs, cpu, trace_step)
+            results = network.run({**weights, **inputs}, outputs, cpu)
         except UntraceableError as error:
             raise ExportError(f"the model cannot be exported: {error}") from error
         for name, y in zip(outputs, results, strict=True):

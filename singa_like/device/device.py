@@ -20,7 +20,7 @@ from singa_like.compiler.stages import Program
 from singa_like.device.eager import runner_for
 from singa_like.device.profile import Profile
 from singa_like.device.recording import Pending, Recording, Trie, Value
-from singa_like.device.scope import current
+from singa_like.device.scope import UntraceableError, current
 from singa_like.device.signature import Signature
 from singa_like.device.timeline import note, note_run, timelines
 from singa_like.ir.graph import Graph
@@ -195,6 +195,8 @@ class Device:
 
         Ranks that were given the same seed draw alike, unless it `differs_by_rank`.
         """
+        if not current.scope.may_draw:
+            raise UntraceableError("it draws random numbers")
         with _random_lock:
             if current.scope.buffering:
                 self.recording().will_change(self, "_random_state")

@@ -119,8 +119,8 @@ class Recording:
         self._counters: list[tuple[object, str, object]] = []
 
     @property
-    def has_checks(self) -> bool:
-        return bool(self._checks)
+    def check_count(self) -> int:
+        return len(self._checks)
 
     @property
     def has_effects(self) -> bool:

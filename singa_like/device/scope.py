@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from singa_like.device.watching import Watcher
 
 
+class UntraceableError(NotImplementedError):
+    """No one graph stands for the computation: it reads a value that it makes, for example."""
+
+
 class Scope:
     training_by_default = False
     """The mode of threads that are in no layer with a mode of its own."""
@@ -31,6 +35,8 @@ class Scope:
         """The `autograd.checkpoint` that is running its function."""
         self.keeps_origins = False
         """Whether it is in `sonnx.recording()`."""
+        self.may_draw = True
+        """False while a graph is traced that will run with no Python to make new draws."""
         self.precision: str | None = None
         """Of float32 matrix products, if it is not their own."""
         self.training: bool | None = None

@@ -11,13 +11,9 @@ from typing import NamedTuple
 from singa_like.backends.base import Stored
 from singa_like.device.device import Device
 from singa_like.device.recording import Pending, Recording, Trie, Value
-from singa_like.device.scope import scoped
+from singa_like.device.scope import UntraceableError, scoped
 from singa_like.ir.graph import Graph, Node
 from singa_like.ir.types import DType, Shape
-
-
-class UntraceableError(NotImplementedError):
-    """No one graph stands for the computation: it reads a value that it makes, for example."""
 
 
 class Traced(NamedTuple):

@@ -110,12 +110,19 @@ def as_dtype(name: Any) -> DType:
 
 def unmasked(data: Any) -> Array:
     """`np.asarray`, except that it never uncovers what a masked array hides."""
-    array = np.asanyarray(data)
-    if type(array) is not np.ndarray and np.ma.is_masked(array):
+    if type(data) is not np.ndarray and _hides(data):
         raise ValueError(
             "the array has masked elements; give them a value with its `filled` method"
         )
-    return np.asarray(array)
+    return np.asarray(data)
+
+
+def _hides(data: Any) -> bool:
+    if isinstance(data, list | tuple):
+        is_nested = bool(data) and isinstance(data[0], list | tuple | np.ndarray)
+        return is_nested and any(map(_hides, data))
+    is_special = isinstance(data, np.ndarray) and type(data) is not np.ndarray
+    return is_special and not data.dtype.names and bool(np.ma.is_masked(data))
 
 
 def as_integers(values: SupportsIndex | Iterable[SupportsIndex]) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ from singa_like.device.trace import Trace
 from singa_like.sonnx.interpreter import inferring
 from singa_like.sonnx.network import Network
 from singa_like.sonnx.pieces import Pieces
-from singa_like.sonnx.values import as_own, as_tensor
+from singa_like.sonnx.values import as_own, as_tensor, settled
 from singa_like.tensor import Tensor
 from singa_like.tensor.base import is_tracked
 
@@ -82,7 +82,9 @@ class Inference:
         if (pieces := known.get(key)) is None:
             if len(known) >= _MOST_SETS_OF_OUTPUTS:
                 known.pop(next(iter(known)), None)
-            pieces = known[key] = Pieces(self._network, weights, outputs, device, self._prepared)
+            steps = [step for step, _ in self._network.steps(outputs)]
+            fixed = self._network.constants | {name: settled(w) for name, w in weights.items()}
+            pieces = known[key] = Pieces(steps, fixed, outputs, device, self._prepared)
         return pieces
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from onnx import TypeProto, helper
@@ -22,6 +22,9 @@ from singa_like.tensor import Tensor
 _FEWEST_BYTES_TO_BUFFER = 1 << 16
 _ERRORS_OF_A_NODE = (IndexError, NotImplementedError, TypeError, ValueError)
 _SIGNS_OF_BAD_OPERANDS = (ArithmeticError, AttributeError, KeyError)
+
+Bind: TypeAlias = Callable[[Program, Mapping[str, Value], Device], Callable[..., list[Value]]]
+"""Makes a function of a graph attribute, given the values around its node."""
 
 
 class Subgraph:
@@ -58,12 +61,19 @@ def inferring(values: Iterable[Value]) -> AbstractContextManager[Any]:
     return scoped(buffering=buffering, training=False, gradients=False)
 
 
-def run_step(step: Step, values: MutableMapping[str, Value], device: Device) -> None:
+def blamed(error: Exception, step: Step) -> Exception:
+    error.args = (f"in the {step}: {error}",)
+    return error
+
+
+def run_step(
+    step: Step, values: MutableMapping[str, Value], device: Device, bind: Bind = Subgraph
+) -> None:
     inputs = [values[name] if name else None for name in step.inputs]
     try:
-        results = _results(step, inputs, values, device)
+        results = _results(step, inputs, values, device, bind)
     except _ERRORS_OF_A_NODE as error:
-        error.args = (f"in the {step}: {error}",)
+        blamed(error, step)
         raise
     except _SIGNS_OF_BAD_OPERANDS as error:
         raise ModelError(
@@ -75,10 +85,10 @@ def run_step(step: Step, values: MutableMapping[str, Value], device: Device) -> 
 
 
 def _results(
-    step: Step, inputs: list[Value], values: Mapping[str, Value], device: Device
+    step: Step, inputs: list[Value], values: Mapping[str, Value], device: Device, bind: Bind
 ) -> Sequence[Value]:
     if step.translator is not None:
-        results = _translated(step, step.translator, inputs, values, device)
+        results = _translated(step, step.translator, inputs, values, device, bind)
         if not (results and results[0] is NotImplemented):
             return results
     body = _body(step, inputs)
@@ -92,10 +102,11 @@ def _translated(
     inputs: list[Value],
     values: Mapping[str, Value],
     device: Device,
+    bind: Bind,
 ) -> Sequence[Any]:
     if translator.kind == "raw":
         options = {
-            name: Subgraph(option, values, device) if isinstance(option, Program) else option
+            name: bind(option, values, device) if isinstance(option, Program) else option
             for name, option in step.options.items()
         }
         return _as_tuple(translator.function(*inputs, **options))

@@ -80,16 +80,12 @@ class Network:
         return (*own, *([aux_output] if isinstance(aux_output, str) else aux_output))
 
     def run(
-        self,
-        given: Mapping[str, Value],
-        outputs: tuple[str, ...],
-        device: Device,
-        run: Callable[[Step, dict[str, Value], Device], None] = run_step,
+        self, given: Mapping[str, Value], outputs: tuple[str, ...], device: Device
     ) -> list[Any]:
         """`given` has the inputs and the weights. The results are Tensors, or lists of them."""
         values: dict[str, Value] = {**self.constants, **given}
         for step, finished in self.steps(outputs):
-            run(step, values, device)
+            run_step(step, values, device)
             for name in finished:
                 values.pop(name, None)
         return [as_result(values[name], device) for name in outputs]

@@ -94,6 +94,11 @@ def as_result(value: Any, device: Device) -> Any:
     return None if value is None else as_tensor(value, device).clone()
 
 
+def settled(x: Tensor) -> Tensor:
+    """Its present value, computed, under a name that nothing else can write to."""
+    return wrapped(x._stored(), x._type, x.device)
+
+
 def as_known(value: Any) -> Any:
     """`value` as arrays, which the caller must not change."""
     if isinstance(value, list):

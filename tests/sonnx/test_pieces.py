@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from singa_like import sonnx, tensor
+from singa_like import device, sonnx, tensor
 from singa_like.sonnx import pieces, tracing
 from tests.sonnx.test_import import by_onnxruntime, model_of
-from tests.support import assert_close, assert_same, normal
+from tests.support import assert_close, assert_same, mode, normal
 
 
 def detector():
@@ -22,14 +22,14 @@ def detector():
 
 @pytest.fixture
 def traced(monkeypatch):
-    """The operators that have been traced."""
-    found, trace = [], pieces.trace_step
+    """The operators that have been traced or interpreted."""
+    found, trace = [], pieces.run_step
 
     def noting(step, *arguments):
         found.append(step.op_type)
         trace(step, *arguments)
 
-    monkeypatch.setattr(pieces, "trace_step", noting)
+    monkeypatch.setattr(pieces, "run_step", noting)
     return found
 
 
@@ -44,7 +44,7 @@ def test_only_what_follows_a_new_shape_is_planned_again(dev, traced):
     assert_agrees(rep, model, x, np.array(2, np.float32))
     traced.clear()
     assert_agrees(rep, model, x[::-1], np.array(2, np.float32))
-    assert not traced
+    assert traced == ["NonZero"]
     for limit in (3, -9, 9):
         assert_agrees(rep, model, x, np.array(limit, np.float32))
     assert "Relu" in traced
@@ -72,6 +72,20 @@ def test_sequences_and_known_values_cross_a_cut(dev):
     rep = sonnx.prepare(model, dev)
     for length, condition in ((3, True), (3, False), (5, False), (0, True)):
         assert_agrees(rep, model, normal(length), np.array(condition))
+
+
+def test_each_branch_is_planned_once(dev, traced):
+    text = """m (float[4, 4] x, bool c) => (float[4, 4] y, float[4, 4] z) {
+        y, z = If(c) <
+            then_branch = t () => (float[4, 4] u, float[4, 4] k) <float[1] two = {2}> {
+                p = MatMul(x, w) u = Mul(p, two) k = Identity(w) },
+            else_branch = e () => (float[4, 4] v, float[4, 4] j) { v = Abs(x) j = Identity(x) }>
+    }"""
+    model = model_of(text, w=normal(4, 4))
+    rep = sonnx.prepare(model, dev)
+    for seed in range(6):
+        assert_agrees(rep, model, normal(4, 4, seed=seed), np.array(seed % 2 == 0))
+    assert traced.count("MatMul") == traced.count("Abs") == 1
 
 
 def test_the_first_run_draws_as_later_ones_do(dev):
@@ -105,3 +119,44 @@ def test_threads_find_the_cuts_together():
     rep, limits = sonnx.prepare(model), np.linspace(1, 3, 12, dtype=np.float32)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda limit: assert_agrees(rep, model, x, np.array(limit)), limits))
+
+
+def test_tracing_leaves_the_draws_of_other_threads_alone(dev, monkeypatch):
+    drawn, run_step = [], pieces.run_step
+
+    def draw():
+        drawn.append(tensor.random((4,), dev).numpy().tobytes())
+
+    def interrupted(*arguments):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(draw).result()
+        run_step(*arguments)
+
+    monkeypatch.setattr(pieces, "run_step", interrupted)
+    model = model_of("m (float[3] x) => (float[3] y) { a = Sin(x) b = Cos(a) y = Exp(b) }")
+    assert_agrees(sonnx.prepare(model, dev), model, normal(3))
+    assert len(set(drawn)) == len(drawn) == 3
+
+
+def test_a_weight_that_has_been_replaced_is_not_read(dev):
+    model = model_of("m (float[N, 2] x) => (float[N, 2] y) { y = Mul(x, w) }", w=normal(2))
+    rep = sonnx.prepare(model, dev)
+    rep.run([normal(1, 2)])
+    old = rep.tensor_map["w"]
+    with mode(graph=False):
+        rep.tensor_map["w"] = old.clone()
+        old.set_value(0)
+    assert_agrees(rep, model, normal(3, 2))
+
+
+def test_arrays_can_be_run_while_something_else_is_traced():
+    rep = sonnx.prepare(detector(), device.get_default_device())
+    inputs = [normal(100, 100), np.array(2, np.float32)]
+    exported = sonnx.export(lambda x: x * float(rep.run(inputs)[0].sum()), [normal(3)])
+    assert_close(by_onnxruntime(exported, normal(3))[0], normal(3) * rep.run(inputs)[0].sum())
+
+
+def test_a_bad_index_names_its_node(dev):
+    text = "m (float[3] x, int64[N] at) => (float[N] y) { g = Gather(x, at) y = Exp(g) }"
+    with pytest.raises(IndexError, match=r"in the Gather node 'g': .* is 7"):
+        sonnx.prepare(model_of(text), dev).run([normal(3), np.array([7])])

@@ -11,6 +11,7 @@ from typing import TypeAlias
 from singa_like.backends.cpu.target import Target
 
 ENTRY_POINT = "stage"
+# The widest load is of four vectors of 16 lanes, of 8 bytes each.
 _ZEROS = "@zeros = private constant [512 x i8] zeroinitializer, align 64"
 _FLOAT_SUFFIXES = {"half": "f16", "float": "f32", "double": "f64"}
 

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from singa_like.device.recording import Pending
-from singa_like.device.scope import current, scoped
-from singa_like.device.trace import Traced, UntraceableError, tracing
+from singa_like.device.scope import UntraceableError, current, scoped
+from singa_like.device.trace import Traced, tracing
 from singa_like.ir.graph import Graph
 from singa_like.ir.types import Shape
 from singa_like.layer import Layer
