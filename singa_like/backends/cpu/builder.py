@@ -109,18 +109,20 @@ class Builder:
         self.begin, self.end = Value(self, "%begin", "i64"), Value(self, "%end", "i64")
         self.hints = Value(self, "%hints", "ptr")
         self._numbers = itertools.count()
-        self._allocations: list[str] = []
-        self._lines: list[str] = []
+        self._entry: list[str] = []
+        self._lines = self._entry
+        self._lane_numbers: dict[tuple[int, str], Value] = {}
         self._declarations: dict[str, None] = {}
         self._known: dict[str, Value] = {}
         self._lane_counts: dict[str, int] = {}
         """Of the masks that are known to hold just the first so many lanes."""
         self._zero = self.opaque(self.integer(0))
+        self._lines = []
         self.starts_task = self.compare("icmp ne", Value(self, "%starts_task", "i64"), 0)
 
     def source(self) -> str:
         parameters = "ptr %buffers, ptr %sizes, i64 %begin, i64 %end, i64 %starts_task, ptr %hints"
-        body = "\n  ".join([*self._allocations, *self._lines, "ret void"])
+        body = "\n  ".join([*self._entry, *self._lines, "ret void"])
         function = f"define void @{ENTRY_POINT}({parameters}) nounwind {{\n  {body}\n}}"
         return "\n".join([*self._declarations, function, ""])
 
@@ -146,7 +148,7 @@ class Builder:
 
     def stack(self, type_: str) -> Value:
         slot = Value(self, f"%v{next(self._numbers)}", "ptr")
-        self._allocations.append(f"{slot.name} = alloca {type_}, align {self.target.vector_bytes}")
+        self._entry.append(f"{slot.name} = alloca {type_}, align {self.target.vector_bytes}")
         return slot
 
     def constant(self, number: float, element: str, lanes: int = 1) -> Value:
@@ -162,7 +164,14 @@ class Builder:
         return value if isinstance(value, Value) else self.constant(value, "i64")
 
     def lane_numbers(self, lanes: int, element: str = "i64") -> Value:
-        return self._literal(range(lanes), element) + self._hidden_zero(element)
+        """Written at the function's start, since LLVM would leave it in the innermost loop."""
+        if (lanes, element) not in self._lane_numbers:
+            here = self._lines, self._known
+            self._lines, self._known = self._entry, {}
+            numbers = self._literal(range(lanes), element) + self._hidden_zero(element)
+            self._lane_numbers[lanes, element] = numbers
+            self._lines, self._known = here
+        return self._lane_numbers[lanes, element]
 
     def _hidden_zero(self, element: str) -> Integer:
         """Keeps masks from folding to constants. Without mask registers, LLVM 22 may turn a load

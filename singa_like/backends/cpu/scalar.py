@@ -147,7 +147,7 @@ def _extreme(b: Builder, op: str, dtype: DType, x: Value, y: Value) -> Value:
     result = b.select(y_wins, y, x)
     if dtype.kind != "f":
         return result
-    y = b.splat(y, result.lanes) if y.is_constant else y  # So that the test folds away.
+    y = b.splat(y, result.lanes)
     return b.select(b.compare("fcmp uno", y, y), y, result)
 
 
