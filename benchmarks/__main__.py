@@ -12,6 +12,7 @@ from benchmarks import (
     inference,
     onnx_models,
     overheads,
+    published,
     reading,
     report,
     training,
@@ -29,6 +30,7 @@ OTHERS = (
     "small",
     "import",
     "onnx",
+    "published",
     "ranks",
     "fit",
     "reading",
@@ -154,6 +156,8 @@ def main() -> None:
     score_others(card, parts, options.rounds)
     if "onnx" in parts:
         score_inference(card, options.rounds)
+    if "published" in parts:
+        published.print_results()
     if "ranks" in parts:
         score_ranks(card, min(options.rounds, 3))
     if "fit" in parts:

@@ -10,13 +10,22 @@ from onnx import numpy_helper
 MAIN = ["resnet50", "vgg19", "squeezenet", "minilm"]
 OTHERS = ["bvlc_alexnet", "densenet121", "inception_v1", "inception_v2", "shufflenet", "minilm_32"]
 _LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
+PUBLISHED = {
+    "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "minilm_int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+    "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+}
+
+
+def downloaded(name: str) -> Path:
+    from huggingface_hub import hf_hub_download  # noqa: PLC0415
+
+    return Path(hf_hub_download(*PUBLISHED[name]))
 
 
 def model_file(name: str, folder: Path) -> Path:
     if name.startswith("minilm"):
-        from huggingface_hub import hf_hub_download  # noqa: PLC0415
-
-        return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+        return downloaded("minilm")
     onnx.save(
         _with_any_batch(_with_weights(onnx.load(_LIGHT / f"light_{name}.onnx"))), folder / name
     )
@@ -29,6 +38,15 @@ def inputs(name: str, batch: int) -> list[np.ndarray]:
         return [random.standard_normal((batch, 3, 224, 224), np.float32)]
     tokens = random.integers(1000, 30000, (batch, int(name.partition("_")[2] or 128)))
     return [tokens, np.ones_like(tokens), np.zeros_like(tokens)]
+
+
+def sequence(name: str, length: int) -> list[np.ndarray]:
+    """One sentence, for a published model."""
+    if name.startswith("minilm"):
+        return inputs(f"minilm_{length}", 1)
+    without_noise = np.array([0, 1, 0], np.float32)
+    phonemes = np.random.default_rng(length).integers(3, 120, (1, length))
+    return [phonemes, np.array([length]), without_noise]
 
 
 def _with_weights(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -97,6 +97,20 @@ def infer(framework, name, path):
         reply(sample=run(batch)[0].ravel()[-4096:].tolist(), times=timed_round(partial(run, batch)))
 
 
+def infer_lengths(framework, name, path):
+    from benchmarks.onnx_models import sequence  # noqa: PLC0415
+
+    run = framework.onnx_model(path)
+    for length in (20, 170):
+        run(sequence(name, length))
+    reply()
+    for line in sys.stdin:
+        given, start = sequence(name, json.loads(line)), time.perf_counter()
+        sample = run(given)[0].ravel()[:16384]
+        first = time.perf_counter() - start
+        reply(first=first, sample=sample.tolist(), times=timed_round(partial(run, given)))
+
+
 def small_ops(framework, variant):
     cases, repeats = framework.small_ops(), 200
 
@@ -130,7 +144,16 @@ def single_ops(framework, variant):
 
 if __name__ == "__main__":
     job, framework_name, *options = sys.argv[1:]
-    jobs = (train, epochs, tensor_memory, varied_lengths, infer, small_ops, single_ops)
+    jobs = (
+        train,
+        epochs,
+        tensor_memory,
+        varied_lengths,
+        infer,
+        infer_lengths,
+        small_ops,
+        single_ops,
+    )
     {f.__name__: f for f in jobs}[job](
         importlib.import_module(f"benchmarks.with_{framework_name}"), *options
     )
