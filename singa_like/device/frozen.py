@@ -46,18 +46,18 @@ class Frozen:
     ) -> None:
         graph, arrays, self._errors = traced
         self._device, self._count = device, len(graph.outputs)
-        self._fixed = arrays[arguments:]
+        self.fixed = arrays[arguments:]
         with undisturbed():
             with_checks = Graph(graph.inputs, [*graph.outputs, *graph.checks])
             is_small = all(node.size < _TRIVIAL_WORK for node in graph.nodes)
             self._runner = numpy_runner(with_checks, device, _TRIVIAL_WORK) if is_small else None
             if self._runner is None:
                 program = device.lower(graph, arrays, {}, range(arguments, len(arrays)))
-                program, self._fixed = without_steady_work(program, self._fixed, device, shared)
+                program, self.fixed = without_steady_work(program, self.fixed, device, shared)
                 self._plan = device.plan(program)
 
     def __call__(self, arguments: Sequence[Stored]) -> Sequence[Stored]:
-        inputs = [*arguments, *self._fixed]
+        inputs = [*arguments, *self.fixed]
         if self._runner is None:
             try:
                 return _run(self._device, self._plan, inputs)

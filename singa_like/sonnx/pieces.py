@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from singa_like.backends.base import Stored
+from singa_like.backends.undisturbed import undisturbed
 from singa_like.device import Device
 from singa_like.device.frozen import Frozen
 from singa_like.device.scope import UntraceableError, current, scoped
@@ -27,13 +28,17 @@ from singa_like.sonnx.tracing import traced_input, tracing_inference
 from singa_like.sonnx.values import Value, as_result, as_tensor, settled, wrapped
 from singa_like.tensor import Tensor
 
-_MOST_FORMS = 64
+# Each span keeps so many forms, and more while all of them together have room.
+_FEWEST_FORMS, _ROOM = 64, 256 << 20
+_BYTES_FOR_A_NODE = 1024
 
 
 class _Piece(NamedTuple):
     frozen: Frozen
     results: Mapping[str, Any]
     """Their values, with a type in the place of each Tensor."""
+    nbytes: int
+    """Roughly, of its plan and of the constants that it does not share."""
 
 
 @dataclass
@@ -74,6 +79,7 @@ class Pieces:
         self._spans: dict[int, _Span] = {}
         """By their first steps. A span reaches to the end until tracing it finds a cut."""
         self._branches: dict[int, Pieces] = {}
+        self._nbytes = 0
 
     def run(self, values: dict[str, Value]) -> list[Any]:
         """From the inputs, whose Tensors have their values. This uses up the dict."""
@@ -120,12 +126,17 @@ class Pieces:
         piece = span.pieces.get(form)
         if piece is None:
             piece = self._traced(span, {name: values[name] for name, _ in form})
-            if len(span.pieces) >= _MOST_FORMS:
-                span.pieces.pop(next(iter(span.pieces)), None)
-            span.pieces[form] = piece
+            self._keep(span, form, piece)
         stored = iter(piece.frozen(arguments))
         for name, result in piece.results.items():
             values[name] = _filled(result, stored, self._device)
+
+    def _keep(self, span: _Span, form: Hashable, piece: _Piece) -> None:
+        with undisturbed():
+            self._nbytes += piece.nbytes
+            while self._nbytes > _ROOM and len(span.pieces) >= _FEWEST_FORMS:
+                self._nbytes -= span.pieces.pop(next(iter(span.pieces))).nbytes
+            span.pieces[form] = piece
 
     def _run_cut(self, step: Step, values: dict[str, Value]) -> None:
         """Its results are Tensors, so that their values are no part of a later piece's form."""
@@ -177,13 +188,19 @@ class Pieces:
                 except UntraceableError:
                     raise _CutError(number) from None
                 checkers += [step] * (trace.check_count - len(checkers))
-            made = (name for step in self._steps[span.start : span.stop] for name in step.outputs)
+            steps = self._steps[span.start : span.stop]
+            made = (name for step in steps for name in step.outputs)
             lasting = [name for name in made if self._lasts(name, span.stop)]
             results = {name: _each_tensor(output, values[name]) for name in lasting}
             traced = trace.result([y._value for y in outputs])
         traced = traced._replace(errors=[*map(_blaming, checkers, traced.errors)])
-        count = len(arguments)
-        return _Piece(Frozen(for_inference(traced, count), count, device, self._prepared), results)
+        count, older = len(arguments), [*self._prepared.values()]
+        frozen = Frozen(for_inference(traced, count), count, device, self._prepared)
+        read = (self._fixed.get(name) for step in steps for name in step.reads)
+        shared = {id(x._value if isinstance(x, Tensor) else x) for x in (*read, *older)}
+        own = [x for x in (*frozen.fixed, *results.values()) if id(x) not in shared]
+        nbytes = sum(getattr(x, "nbytes", 0) for x in own)
+        return _Piece(frozen, results, nbytes + _BYTES_FOR_A_NODE * (8 + len(traced.graph.nodes)))
 
 
 def _blaming(step: Step, error: Callable[[int], Exception]) -> Callable[[int], Exception]:

@@ -160,3 +160,13 @@ def test_a_bad_index_names_its_node(dev):
     text = "m (float[3] x, int64[N] at) => (float[N] y) { g = Gather(x, at) y = Exp(g) }"
     with pytest.raises(IndexError, match=r"in the Gather node 'g': .* is 7"):
         sonnx.prepare(model_of(text), dev).run([normal(3), np.array([7])])
+
+
+@pytest.mark.parametrize(("room", "traces"), [(1 << 20, 4), (1 << 10, 5)])
+def test_plans_are_kept_while_there_is_room(room, traces, dev, traced, monkeypatch):
+    monkeypatch.setattr(pieces, "_FEWEST_FORMS", 2)
+    monkeypatch.setattr(pieces, "_ROOM", room)
+    rep = sonnx.prepare(model_of("m (float[N] x) => (float[N] y) { y = Exp(x) }"), dev)
+    for length in (1, 2, 3, 4, 3, 1):
+        rep.run([normal(length)])
+    assert len(traced) == traces
