@@ -190,5 +190,10 @@ def ceil_div(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)
 
 
+def even_share(total: int, most: int) -> int:
+    """The size of the fewest, most nearly equal parts that have at most `most` each."""
+    return ceil_div(total, ceil_div(total, most))
+
+
 def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple

@@ -121,7 +121,7 @@ def test_errors_of_shape_and_of_value_name_their_cause(rows):
 def test_each_shape_is_planned_once_and_all_share_the_packed_weights(dev):
     model, sizes = dense(512), []
     rep = sonnx.prepare(model, dev)
-    for batch in (200, 210, 220, 200):
+    for batch in (200, 14, 20, 200):
         x = normal(batch, 512)
         assert_close(rep.run([x])[0], by_onnxruntime(model, x)[0])
         sizes.append((dev.stats()["compiles"], len(rep._inference._prepared)))

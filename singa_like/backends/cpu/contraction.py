@@ -5,7 +5,13 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 from singa_like.backends.cpu.gemm_emitter import Loop
-from singa_like.backends.cpu.gemm_schedule import Product, Split, Tile, choose_tile
+from singa_like.backends.cpu.gemm_schedule import (
+    Product,
+    Split,
+    Tile,
+    choose_tile,
+    with_best_height,
+)
 from singa_like.backends.cpu.target import Target
 from singa_like.compiler.lowering import Lowering
 from singa_like.compiler.stages import Placement
@@ -22,6 +28,9 @@ _COLUMN_GROUP = 256
 _ROWS_FOR_A_CORE = 12
 # With so many, packing the right operand once beats copying it for each block of rows.
 _ROWS_TO_PACK_FOR = 500
+# So few need a wide tile to keep the multipliers busy.
+_FEW_ROWS = 3
+_LARGE_WEIGHT_BYTES = 512 << 10
 
 
 def suits_matrix_kernel(node: Node) -> bool:
@@ -46,6 +55,11 @@ def lower_contraction(target: Target, lowering: Lowering, node: Node) -> Placeme
         right = None
     batch, rows, depth = split_axes(a.shape, b.shape, node.attrs["batch"])
     tile = choose_tile(math.prod(rows), node.shape[-1], node.dtype, target)
+    is_large = b.size * node.dtype.itemsize > _LARGE_WEIGHT_BYTES
+    if is_steady and is_large and math.prod(rows) > _FEW_ROWS:
+        # So that plans for all numbers of rows can share one packed copy of a large weight.
+        tile = choose_tile(_ROWS_TO_PACK_FOR, node.shape[-1], node.dtype, target)
+        tile = with_best_height(tile, math.prod(rows))
     left, order = lowering.strided(a), lowering.orders.get(node)
     out = lowering.allocate(node.type, order if order and order[-1] == node.ndim - 1 else None)
 

@@ -13,7 +13,7 @@ from singa_like.backends.cpu.sizes import Size, sized_body, sized_index, stride
 from singa_like.backends.cpu.target import Target
 from singa_like.compiler.stages import Placement, Stage
 from singa_like.ir.kernel import Buffer
-from singa_like.ir.types import DType, ceil_div, round_up
+from singa_like.ir.types import DType, ceil_div, even_share, round_up
 from singa_like.ops.linalg import Triangle
 
 # A block of a panel that is copied should stay in the first-level cache while the tiles pass over
@@ -60,14 +60,11 @@ def choose_tile(rows: int, columns: int, dtype: DType, target: Target, panels: i
         # A second width of tile doubles the code, which a small saving does not pay for.
         is_worth_it = 20 * (vectors - left_over) >= needed or not target.has_mask_registers
         last_vectors = left_over if left_over and needed > vectors and is_worth_it else vectors
-        return Tile(ceil_div(rows, ceil_div(rows, tallest)), vectors, vectors * lanes, last_vectors)
+        return Tile(even_share(rows, tallest), vectors, vectors * lanes, last_vectors)
 
     def step_cycles(height: int, vectors: int) -> float:
-        # Two multiply-adds and two loads issue in a cycle, and an addition takes four.
         splits_lines = vectors > 1 and vectors * target.vector_bytes % CACHE_LINE != 0
-        return (
-            max(height * vectors, height + vectors, 8) + 0.4 * (height + vectors) + 1 + splits_lines
-        )
+        return _step_cycles(height, vectors) + splits_lines
 
     def cycles(tile: Tile) -> float:
         whole = (ceil_div(needed, tile.vectors) - 1) * step_cycles(tile.rows, tile.vectors)
@@ -75,6 +72,20 @@ def choose_tile(rows: int, columns: int, dtype: DType, target: Target, panels: i
 
     widest = min(max(needed // panels, 1), _MOST_TILE_VECTORS)
     return min(map(tile, range(1, widest + 1)), key=cycles)
+
+
+def with_best_height(tile: Tile, rows: int) -> Tile:
+    """No taller than it is."""
+
+    def cycles(height: int) -> float:
+        return ceil_div(rows, height) * _step_cycles(height, tile.vectors)
+
+    return tile._replace(rows=min(range(1, tile.rows + 1), key=cycles))
+
+
+def _step_cycles(height: int, vectors: int) -> float:
+    """Two multiply-adds and two loads issue in a cycle, and an addition takes four."""
+    return max(height * vectors, height + vectors, 8) + 0.4 * (height + vectors) + 1
 
 
 def merged(loops: Sequence[Loop]) -> tuple[Loop, ...]:
@@ -139,7 +150,7 @@ def schedule_product(product: Product, target: Target) -> Scheduled:
     most_steps = min(panel_bytes // (tile.width * dtype.itemsize), _MOST_BLOCK_STEPS)
     depth, whole_depth, depth_block = _depth_blocking(product.depth or (Loop(1),), most_steps)
     block_steps = depth_block * _turns(whole_depth)
-    row_block = round_up(ceil_div(row_count, ceil_div(row_count, _ROW_BLOCK)), tile.rows)
+    row_block = round_up(even_share(row_count, _ROW_BLOCK), tile.rows)
 
     def is_scattered(step: int) -> bool:
         """Whether a block's rows, `step` apart, would share too few cache sets."""
@@ -226,7 +237,7 @@ def _depth_blocking(
     while cut > 1 and _turns(loops[cut - 1 :]) < min(_SHORT_BLOCK_STEPS, most_steps):
         cut -= 1
     blocked, most_turns = loops[cut - 1].extent, max(most_steps // _turns(loops[cut:]), 1)
-    return loops[:cut], loops[cut:], ceil_div(blocked, ceil_div(blocked, most_turns))
+    return loops[:cut], loops[cut:], even_share(blocked, most_turns)
 
 
 def _uses(product: Product, shared: Sequence[Loop], loops: Sequence[Loop]) -> dict[Buffer, Use]:
