@@ -41,8 +41,6 @@ def as_dataset(source: Any) -> Dataset:
 
 
 def _column(values: Any) -> Column:
-    if isinstance(values, np.ndarray):
-        return InMemory(values)
     try:
         return InMemory(values)
     except ValueError:  # NumPy refuses rows of unequal shapes.

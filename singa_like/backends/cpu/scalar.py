@@ -147,7 +147,7 @@ def _extreme(b: Builder, op: str, dtype: DType, x: Value, y: Value) -> Value:
     result = b.select(y_wins, y, x)
     if dtype.kind != "f":
         return result
-    y = b.splat(y, result.lanes)
+    y = b.splat(y, result.lanes)  # So that the test folds away, or moves out of the loop.
     return b.select(b.compare("fcmp uno", y, y), y, result)
 
 
